@@ -1,0 +1,37 @@
+# Compiler and linker settings for every target.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+# With no build type the build is optimized, and keeps line tables for backtraces.
+if(NOT CMAKE_BUILD_TYPE)
+  add_compile_options(-O2 -g1)
+endif()
+
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -fstack-protector-strong)
+add_link_options(LINKER:-z,relro LINKER:-z,now LINKER:--as-needed)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 reports these inside std::string and std::variant (bugs 105329 and 80635).
+  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+endif()
+if(HORUS_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(HORUS_SANITIZE)
+  add_compile_options(-fsanitize=${HORUS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${HORUS_SANITIZE})
+endif()
+
+find_program(HORUS_CCACHE ccache)
+if(HORUS_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # Relative paths let every checkout share one cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+      env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${HORUS_CCACHE})
+endif()

@@ -1,0 +1,1 @@
+horus_library(horus_base fmt::fmt Threads::Threads)

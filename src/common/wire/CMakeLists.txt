@@ -1,0 +1,1 @@
+horus_library(horus_wire horus_header OpenSSL::SSL)

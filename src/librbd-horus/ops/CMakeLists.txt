@@ -1,0 +1,1 @@
+horus_library(horus_ops horus_volume)

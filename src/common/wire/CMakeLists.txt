@@ -1,1 +1,1 @@
-horus_library(horus_wire horus_header OpenSSL::SSL)
+horus_library(horus_wire horus_site OpenSSL::SSL)

@@ -1,0 +1,1 @@
+horus_library(horus_site horus_header OpenSSL::SSL tomlplusplus::tomlplusplus Boost::headers)

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/image_name.h"
+#include "common/crypto/cipher.h"
+#include "common/header/owner.h"
+#include "common/site/vault.h"
+
+namespace horus {
+
+// How to format the images that a process creates.
+struct FormatSettings {
+  std::optional<Cipher> on_create;  // absent: leave them plain
+  std::vector<std::string> kds_key_files;
+  std::optional<TreeShape> tree;
+  Argon2Cost cost;
+  bool rescue_copy = true;
+  bool guard = false;
+};
+
+// The client settings of docs/reference.md, as they apply to one image. Strings are empty when
+// unset. Loading reads the settings file alone: none of the files named here is touched.
+struct ClientSettings {
+  std::string source;  // the settings file, if there is one
+
+  std::string passphrase_file;
+  std::string identity_file;
+  std::string ticket_file;  // as written: a rank's placeholder is still in it
+  std::string ca_file;
+  std::string trusted_owners_file;
+  std::vector<std::string> kds;  // "HOST:PORT" or "[IPV6]:PORT", not resolved
+  VaultSettings vault;
+
+  // Refuse data I/O unless the image is Horus. The default is already applied.
+  bool require = false;
+  bool openssl_only = false;  // no vector kernels
+  FormatSettings format;
+
+  [[nodiscard]] bool has_credentials() const {
+    return !passphrase_file.empty() || !identity_file.empty() || !ticket_file.empty() ||
+           !vault.key.empty();
+  }
+};
+
+// An error means broken settings. The caller must then refuse data I/O, on plain images too,
+// since it cannot know whether they were meant to be Horus. Thread-safe.
+Result<ClientSettings> load_client_settings(const ImageName& image);
+
+// Reads the passphrase, the identity and the trusted owners, and sets up Vault. An identity is
+// left out if it is a client's and KDS nodes are listed. So an empty result means: not an owner;
+// use the ticket or the KDS.
+Result<OwnerCredentials> load_owner_credentials(const ClientSettings& settings);
+
+}  // namespace horus

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 
 #include "common/base/bytes.h"
 #include "librbd-horus/io/layout.h"
@@ -26,11 +27,33 @@ class BlockStore {
   virtual void zero(StoredExtent extent, int op_flags, Done done) = 0;
   virtual void flush(Done done) = 0;
 
+  // As `read` and `write`, in the store's own memory, which saves a copy of the data. By default
+  // they are made from those two.
+  class Buffer {
+   public:
+    Buffer() = default;
+    Buffer(const Buffer&) = delete;
+    Buffer& operator=(const Buffer&) = delete;
+    virtual ~Buffer() = default;
+    [[nodiscard]] virtual MutableBytes bytes() = 0;
+  };
+  // The pieces, in order, make up the extent. They are valid only during the call.
+  using Fetched = std::function<void(int, std::span<const ByteView>)>;
+  virtual void fetch(StoredExtent extent, int op_flags, Fetched done);
+  virtual std::unique_ptr<Buffer> make_buffer(size_t size);  // not cleared
+  virtual void put(StoredOffset offset, std::unique_ptr<Buffer> buffer, int op_flags, Done done);
+
   // These block.
   virtual Result<StoredOffset> size() = 0;
   // Visits, in order, extents within `extent` that may hold data, a parent's included.
   virtual Status allocated(StoredExtent extent,
                            const std::function<Status(StoredExtent)>& visit) = 0;
 };
+
+// The same calls, blocking. Never on librbd's callback thread.
+Status read_stored(BlockStore& store, StoredOffset offset, MutableBytes out);
+Status write_stored(BlockStore& store, StoredOffset offset, ByteView data);
+Status zero_stored(BlockStore& store, StoredExtent extent);
+Status flush_stored(BlockStore& store);
 
 }  // namespace horus

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "common/header/header_store.h"
+#include "librbd-horus/io/block_store.h"
+
+// The copy of the header at the start of the image beneath. See "Rescue copy" in docs/format.md.
+// These calls block.
+namespace horus {
+
+// The whole header with the higher sequence number, or nothing if neither slot holds one. Anyone
+// who can write to the pool may have put it there.
+Result<std::optional<SignedHeader>> read_rescue_copy(BlockStore& blocks);
+
+// Whether either slot starts as a rescue copy does, whole or not. For telling an image that lost
+// its metadata from a plain one.
+Result<bool> has_rescue_mark(BlockStore& blocks);
+
+// Fills both slots with `header`, durably, and leaves nothing of what they held.
+Status write_rescue_copy(BlockStore& blocks, const SignedHeader& header);
+
+// Zeroes both slots, durably.
+Status erase_rescue_copy(BlockStore& blocks);
+
+// What makes a rescue copy stale.
+enum class RescueNeed : uint8_t {
+  trees,  // it lacks a tree or a lockbox of the header; enough before writing data
+  exact,  // it differs at all
+};
+
+// Brings both slots up to date with `header`, or with whatever has replaced it in `headers`. Writes
+// nothing if they already are, or if the image keeps no rescue copy. A slow caller may overwrite a
+// newer copy, so after writing it reads the header again and starts over if that has changed.
+Status update_rescue_copy(BlockStore& blocks, HeaderStore& headers, const SignedHeader& header,
+                          RescueNeed need = RescueNeed::trees);
+
+}  // namespace horus

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "common/header/owner.h"
+#include "librbd-horus/rbd/stored_image.h"
+
+namespace horus {
+
+class DataPath;
+class KeySource;
+struct ClientSettings;
+
+struct VolumeOptions {
+  OpenMode mode = OpenMode::read_write;  // as the handle was opened
+  bool at_snapshot = false;
+  // The one state in which data I/O is allowed. Only `convert` changes it.
+  ImageState state = ImageState::ready;
+  // Adopts the image. Called before an owner's first write under a foreign header that no KDS ever
+  // served. Without it, such an image is read-only.
+  std::function<Status(StoredImage& image, Owner& owner)> adopt;
+};
+
+// An open Horus image: its header, its keys, and its place among the image's other writers. It
+// follows changes of the header by itself, on one thread that starts when keys are loaded.
+//
+// Thread-safe. Calls block unless noted, so none may be made on one of librbd's threads.
+class Volume {
+ public:
+  // Needs no key. Until keys are loaded, data I/O fails with EACCES. `header` is the image's
+  // current one, and `image` must outlive the volume.
+  static Result<std::unique_ptr<Volume>> open(StoredImage& image, SignedHeader header,
+                                              VolumeOptions options);
+  Volume(const Volume&) = delete;
+  Volume& operator=(const Volume&) = delete;
+  ~Volume();
+
+  // A failure is also kept as the cause that data I/O logs. The volume keeps the credentials, and
+  // later I/O tries them again if the cause can pass: a KDS that is down, a grant not yet made.
+  // If keys are already loaded, new credentials replace them only if they work.
+  Status load_keys(const ClientSettings& settings);
+  Status load_keys(OwnerCredentials credentials);
+  Status load_keys(std::unique_ptr<KeySource> source);
+  // Gives the cause for a volume without keys, such as broken settings. Does not block.
+  void explain_missing_keys(Error cause);
+  [[nodiscard]] bool has_keys() const;  // does not block
+
+  // Reads, writes, zeroing and flushes, in logical bytes. They never block.
+  [[nodiscard]] DataPath& io();
+
+  // These do not block.
+  [[nodiscard]] const Layout& layout() const;
+  [[nodiscard]] std::shared_ptr<const SignedHeader> header() const;
+  [[nodiscard]] StoredImage& image() const;
+
+  // The logical size of the head, or of the snapshot that the handle is set to.
+  [[nodiscard]] Result<uint64_t> size() const;
+  // Exact to the byte. What lay past the new end reads as zeros if the image grows again. Only
+  // shrinking to a size inside a block that holds data needs keys. `resize_stored` stands in for
+  // the plain resize of the image beneath, for callers that want progress.
+  Status resize(uint64_t size, const std::function<Status(StoredOffset)>& resize_stored = {});
+
+  // Finishes the requests in flight, and holds back new ones while `work` runs. For whatever
+  // changes what the handle shows: rollback, snap_set, and taking a snapshot.
+  Status run_quiesced(const std::function<Status()>& work);
+  // Call inside `run_quiesced`, after snap_set. Writes to a snapshot fail with EROFS.
+  void set_at_snapshot(bool at_snapshot);
+
+  // Reads the header now, and takes up any change. For a caller that has just changed it.
+  Status refresh();
+
+  // Rewrites under the write tree each block of `range` that is under a tree older than `tree`,
+  // durably, and returns how many. It never undoes a write, of this client or of another. Its
+  // memory follows the size of `range`.
+  Result<uint64_t> rewrite(Range range, TreeId tree);
+
+  // Finishes the requests in flight, flushes, leaves the image's writers and wipes the keys.
+  // Requests that wait for a KDS that is down fail. Call it before closing the handle.
+  Status close();
+
+ private:
+  struct Parts;
+  explicit Volume(std::unique_ptr<Parts> parts);
+
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace horus

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "librbd-horus/io/block_store.h"
+#include "librbd-horus/io/gate.h"
+
+namespace horus {
+
+// The most data that one request has in flight, and the longest compare-and-write.
+inline constexpr uint64_t kStepBytes = 8 * kMiB;
+
+enum class Op : uint8_t {
+  read,               // into `data`
+  write,              // from `data`
+  zero,               // makes holes; discard is the same
+  write_same,         // repeats `data` over the range
+  compare_and_write,  // writes `data` if the range holds `expected`; else fails with EILSEQ
+  rewrite,            // seals again, under the write tree, each block under another; skips holes
+  flush,              // covers every change submitted before it, wherever that is waiting
+};
+
+// Offsets and lengths are logical, and need no alignment. As in librbd, a request that starts at or
+// past the end fails with EINVAL unless it is empty, and one that crosses the end is cut short.
+struct Request {
+  Op op = Op::read;
+  uint64_t offset = 0;
+  uint64_t length = 0;
+  // Both arrays are needed only during `submit`. So are the bytes to write or compare, which are
+  // copied if they cannot be sealed at once. A read's buffers must last until it is done.
+  std::span<const iovec> data;
+  std::span<const iovec> expected;
+  uint64_t* mismatch = nullptr;  // gets the distance from `offset` of the first byte that differs
+  int op_flags = 0;              // LIBRADOS_OP_FLAG_* hints
+  bool data_outlives = false;    // the bytes to write last until it is done, so never copy them
+  // The plugin's own request. It skips the range lock, so that it can pass those that wait at a
+  // closed gate; drain first. A privileged flush waits for no request, and any error that it takes
+  // from librbd's cache is kept for the next ordinary flush as well.
+  bool privileged = false;
+};
+
+// Encrypted I/O on one open image. Thread-safe, and starts no thread.
+//
+//   submit -> range lock -> gate -> one step on the store -> done
+//                            ^            |
+//                            +------------+  more to do, or a key is missing
+//
+// Requests that share a block run in the order of submission, unless both only read.
+class DataPath {
+ public:
+  // The bytes done (for `rewrite`, those sealed again; for `flush`, 0), or a negative errno. It
+  // runs once, on any thread, perhaps inside `submit`. It may submit, but must not block.
+  using Done = std::function<void(int64_t)>;
+
+  // `label` names the image in the log. The store, the gate and the codec's keys outlive the path.
+  DataPath(BlockStore& store, BlockCodec codec, Gate& gate, std::string label);
+  DataPath(const DataPath&) = delete;
+  DataPath& operator=(const DataPath&) = delete;
+  ~DataPath();  // does `wait_idle`
+
+  void submit(const Request& request, Done done);
+  // Submits and blocks. Never on librbd's callback thread.
+  int64_t run(Request request);
+
+  // Asks the gate again about each waiting request, oldest first. They may run inside this call.
+  void wake();
+
+  // `drained` runs, perhaps at once, when every step admitted before this call has left. To switch
+  // trees: make the gate give the new one, drain, flush. To resize: close the gate, drain.
+  enum class Steps : uint8_t { changes, all };
+  void drain(Steps steps, std::function<void()> drained);
+  void drain(Steps steps);  // blocks
+
+  // Blocks until every request is done and its callback has returned. The gate must not leave any
+  // waiting for ever.
+  void wait_idle();
+
+ private:
+  class Scheduler;
+
+  std::unique_ptr<Scheduler> scheduler_;
+};
+
+}  // namespace horus

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "common/header/owner.h"
+#include "librbd-horus/rbd/stored_image.h"
+
+// Taking over an image whose header was written for another one.
+namespace horus {
+
+enum class Arrival : uint8_t {
+  detect,  // moved if it is the same RBD image, is being migrated or has its name; else a copy
+  moved,   // renamed, migrated or promoted: it keeps its UUID, keys and grants
+  copy,    // copied or cloned: it gets a new UUID, master key and write tree, and no grants
+};
+
+struct Adopted {
+  SignedHeader header;
+  Arrival arrival = Arrival::copy;  // never `detect`
+  ImageName was;
+  // Fails if the image that this one came from may still write under a tree that this one knows.
+  Status separated;
+};
+
+Result<Arrival> detect_arrival(const StoredImage& image, const Header& header);
+
+// Always writes a new header. A clone drops the trees that are newer than its snapshot, and its
+// parent is moved off those that it keeps. `image` may be read-only.
+Result<Adopted> adopt_image(const StoredImage& image, Owner& owner, Arrival arrival);
+
+// For the call that has just cloned, copied, renamed or migrated `name`. Does nothing if the image
+// has no header.
+Status adopt_new_image(const Pool& pool, const std::string& name, Owner& owner, Arrival arrival);
+
+// For an owner's writable open: adopts a foreign image that never had a KDS lockbox, and does
+// nothing to any other.
+Status adopt_if_never_served(const StoredImage& image, Owner& owner);
+
+}  // namespace horus

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "common/header/header_store.h"
+#include "librbd-horus/rbd/stored_image.h"
+
+// The one way in which a finished image's header changes. Errors here and in the rest of this
+// folder leave it to the caller to name the image that it passed.
+namespace horus {
+
+// The header of an image that is ready and under its own name.
+Result<SignedHeader> load_own_header(const StoredImage& image);
+// The same, opened. For reports that need an owner's key.
+Result<Draft> open_own_header(const StoredImage& image, Owner& owner);
+
+struct Changed {
+  SignedHeader header;
+  // The header is committed whatever these two say; both are also logged as warnings.
+  Status notified;  // `busy` if an open client did not answer
+  Status rescued;   // whether the rescue copy is as new as it needs to be
+};
+
+enum class Foreign : uint8_t { refuse, allow };
+
+// Checks the name and the state, applies `edit` in one compare-and-swap, and tells open clients.
+// `edit` may run several times. An identity that has a lockbox endorses the result. If trees or
+// lockboxes changed, the rescue copy follows; that is the only data write, and it borrows the
+// exclusive lock from a running client for a moment.
+//
+// `image` may be read-only, and is best opened so: a killed tool then leaves no watch behind.
+Result<Changed> change_image(const StoredImage& image, Owner& owner, const HeaderEdit& edit,
+                             Foreign foreign = Foreign::refuse);
+
+// Fails if the header cannot be changed here: a mirror would miss the change, or overwrite it.
+Status check_changeable(const StoredImage& image);
+
+// Makes open clients read the header again. Fails with `busy`, naming those that did not answer.
+Status notify_clients(const StoredImage& image);
+
+// Runs `write` on `image`, or, if that is read-only, on a writable handle to the same image.
+Status with_writable(const StoredImage& image,
+                     const std::function<Status(const StoredImage&)>& write);
+
+}  // namespace horus

@@ -1,0 +1,58 @@
+"""A site as `rbd-horus pki init` writes it, and its KDS nodes."""
+
+from pathlib import Path
+
+from .ceph import Image
+from .process import BUILD, Daemon, Env, free_port
+from .tools import Tools
+
+
+class Kds(Daemon):
+    """A node that is listening. After kill() or stop(), start() brings it back on its port."""
+
+    def __init__(self, config: Path, port: int, env: Env):
+        self.port = port
+        self.address = f"127.0.0.1:{port}"
+        super().__init__(
+            [BUILD / "bin/horus-kds", "--config", config, "--listen", self.address], env
+        )
+
+    def start(self) -> None:
+        super().start()
+        self.wait_listening(self.port)
+
+
+class Site:
+    """Its clients know `nodes` addresses. Nothing listens on them until start_kds."""
+
+    def __init__(self, tools: Tools, directory: Path, nodes: int = 1):
+        self.tools = tools
+        self.directory = directory
+        self.ports = [free_port() for _ in range(nodes)]
+        self.addresses = ",".join(f"127.0.0.1:{port}" for port in self.ports)
+        self.ca = directory / "ca.pem"
+        self.owner_pem = directory / "owner.pem"
+        self.kds_pub = directory / "kds.pub"
+        self.kds_toml = directory / "kds.toml"
+        tools.horus("pki", "init", directory, "--kds", self.addresses)
+        self.owner = tools.using(HORUS_IDENTITY=self.owner_pem)
+
+    def start_kds(self, node: int = 0, config: Path | None = None) -> Kds:
+        kds = Kds(config or self.kds_toml, self.ports[node], self.tools.env)
+        return self.tools.cleanup.enter_context(kds)
+
+    def client(self, name: str, *options: object) -> Tools:
+        """Tools with the settings of this client, whose identity is issued at first use."""
+        settings = self.directory / f"{name}.toml"
+        if not settings.exists():
+            self.tools.horus("pki", "issue", self.directory, name, *options)
+        return self.tools.using(HORUS_CONF=settings)
+
+    def format(self, image: Image, *arguments: object) -> Image:
+        """Formats for the site's owner and its KDS."""
+        return self.owner.format(image, "--kds-key", self.kds_pub, *arguments)
+
+    def grant(self, image: Image, name: str, *arguments: object) -> Tools:
+        """Grants to one client, and returns tools with its settings."""
+        self.owner.horus("grant", image, name, *arguments)
+        return self.client(name)

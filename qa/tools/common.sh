@@ -37,3 +37,26 @@ free_port() {
   while port=$((10000 + SRANDOM % 10000)) && listening "$port"; do :; done
   echo "$port"
 }
+
+# install_packages GROUP... installs what is missing of those groups of qa/packages.txt.
+install_packages() {
+  local wanted missing
+  wanted=$(awk -v groups=" $* " 'NF && index(groups, " " $1 " ") { for (i = 2; i <= NF; i++) print $i }' \
+    "$ROOT/qa/packages.txt" | sort -u)
+  type -P dpkg-query >/dev/null || die "this needs Debian 12 or 13; qa/packages.txt lists the packages"
+  mapfile -t missing < <(comm -23 - <(dpkg-query -Wf '${db:Status-Status} ${Package}\n' |
+    sed -n 's/^installed //p' | sort -u) <<<"$wanted")
+  ((${#missing[@]})) || return 0
+  say "Installing ${missing[*]}"
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600)
+  # One unreachable outside source should not stop an install that does not need it.
+  as_root "${apt[@]}" update || true
+  as_root "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# configure DIR [CMAKE-OPTION...] keeps the generator of a tree that someone else configured.
+configure() {
+  local options=("${@:2}")
+  [[ -e $ROOT/$1/CMakeCache.txt ]] || options+=(-G Ninja)
+  cmake -S "$ROOT" -B "$ROOT/$1" "${options[@]}" >/dev/null
+}

@@ -31,8 +31,11 @@ def main() -> None:
     cluster.conf_parse_env()
     cluster.connect()
     scope = {"rados": rados, "rbd": rbd, "cluster": cluster}
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        code, variables = pickle.load(sys.stdin.buffer)
+    while True:
+        try:
+            code, variables = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
         scope.update(variables)
         try:
             reply = pickle.dumps((None, evaluate(code, scope)))

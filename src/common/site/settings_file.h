@@ -36,6 +36,8 @@ class Section {
   void require(std::string_view key);
   // Covers the whole file.
   Status finish() const;
+  // The same without the keys that nobody asked for: for reading a part of another program's file.
+  Status first_fault() const;
 
  private:
   struct File;

@@ -10,6 +10,7 @@
 #include "common/header/owner.h"
 #include "librbd-horus/cli/progress.h"
 #include "librbd-horus/cli/report.h"
+#include "librbd-horus/rbd/cluster.h"
 
 namespace horus {
 struct ClientSettings;
@@ -25,7 +26,7 @@ struct ImageSpec {
 };
 
 // One run of a verb: what was typed, and the terminal. `name` is always a parameter's own name,
-// such as "--range" or "IMAGE". cli/ceph.h connects to the cluster.
+// such as "--range" or "IMAGE".
 class Call {
  public:
   using Values = std::map<std::string, std::vector<std::string>, std::less<>>;
@@ -46,6 +47,10 @@ class Call {
   [[nodiscard]] Result<ImageSpec> image_spec(std::string_view name = "IMAGE") const;
   [[nodiscard]] Result<ImageName> image(std::string_view name = "IMAGE") const;  // no snapshot
   [[nodiscard]] Result<ImageName> pool(std::string_view name = "POOL") const;    // empty `name`
+
+  // Connects once, with Ceph's usual options. Guarded images open on this connection.
+  [[nodiscard]] Result<Cluster> cluster() const;
+  [[nodiscard]] Result<Pool> open_pool(const ImageName& image) const;
 
   // The client settings for `image`. Any credential among the options replaces all of theirs.
   [[nodiscard]] Result<ClientSettings> settings(const ImageName& image) const;
@@ -73,6 +78,7 @@ class Call {
  private:
   const Verb* verb_;
   Values values_;
+  mutable std::optional<Cluster> cluster_;
   std::map<std::string, SecretBytes> passphrases_;
 };
 

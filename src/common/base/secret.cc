@@ -95,6 +95,15 @@ SecretBytes SecretBytes::copy_of(ByteView bytes) {
   return secret;
 }
 
+SecretBytes concat_secret(std::initializer_list<ByteView> parts) {
+  size_t size = 0;
+  for (const ByteView part : parts) size += part.size();
+  SecretBytes whole(size);
+  auto next = whole.writable().begin();
+  for (const ByteView part : parts) next = std::copy(part.begin(), part.end(), next);
+  return whole;
+}
+
 SecretBytes::~SecretBytes() {
   if (data_ == nullptr) return;
   wipe(writable());

@@ -48,6 +48,8 @@ class SecretBytes {
   size_t size_ = 0;
 };
 
+SecretBytes concat_secret(std::initializer_list<ByteView> parts);
+
 // A secret of fixed size. The tag keeps keys of different purposes from being mixed up.
 template <size_t Size, typename Tag>
 class Secret {

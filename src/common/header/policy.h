@@ -11,7 +11,7 @@
 // Who may have which keys. It is stored, encrypted, in the header.
 namespace horus {
 
-inline constexpr size_t kMaxGrants = 20'000;  // live and ended together
+inline constexpr size_t kMaxGrants = 20'000;
 inline constexpr size_t kMaxClientNameBytes = 255;
 inline constexpr uint64_t kMaxRanks = uint64_t{1} << 24;
 

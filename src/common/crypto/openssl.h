@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <stdexcept>
+
+// For the files that wrap OpenSSL.
+namespace horus::openssl {
+
+template <auto Free>
+struct Deleter {
+  template <typename T>
+  void operator()(T* object) const {
+    Free(object);
+  }
+};
+
+template <typename T, auto Free>
+using Owned = std::unique_ptr<T, Deleter<Free>>;
+
+// For calls that fail only when memory or an algorithm is missing, whatever their input.
+inline void require(bool succeeded) {
+  if (!succeeded) {
+    throw std::runtime_error(
+        "OpenSSL is out of memory or lacks an algorithm; check that its default provider is on");
+  }
+}
+
+}  // namespace horus::openssl

@@ -2,6 +2,7 @@
 
 from .ceph import Cluster, Image, Pool
 from .client import Client, ClientError, Disk
+from .guest import Guest
 from .process import BUILD, QA, ROOT, Daemon, Result, free_port, run, wait_for
 from .site import Kds, Site
 from .tools import Tools
@@ -28,6 +29,7 @@ __all__ = [
     "Cluster",
     "Daemon",
     "Disk",
+    "Guest",
     "Image",
     "Kds",
     "Pool",

@@ -60,3 +60,14 @@ configure() {
   [[ -e $ROOT/$1/CMakeCache.txt ]] || options+=(-G Ninja)
   cmake -S "$ROOT" -B "$ROOT/$1" "${options[@]}" >/dev/null
 }
+
+# build DIR [TARGET...] shows progress on a terminal, and otherwise only what went wrong.
+build() {
+  local command=(cmake --build "$ROOT/$1" --parallel "$(nproc)")
+  (($# == 1)) || command+=(--target "${@:2}")
+  if [[ -t 1 ]]; then
+    "${command[@]}"
+  else
+    "${command[@]}" | sed -E '/^\[ *[0-9]+(\/[0-9]+|%)\]/d'
+  fi
+}

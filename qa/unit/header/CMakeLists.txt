@@ -1,0 +1,1 @@
+horus_unit_test(header horus_header)

@@ -21,15 +21,20 @@ Status write_rescue_copy(BlockStore& blocks, const SignedHeader& header);
 // Zeroes both slots, durably.
 Status erase_rescue_copy(BlockStore& blocks);
 
+// Whether `copy` may hold the only roots of some of the image's blocks, as after `rbd import-diff`:
+// it has a tree that `header` lacks, and is not simply an earlier header of the same image.
+bool rescue_is_ahead(const Header& copy, const Header& header);
+
 // What makes a rescue copy stale.
 enum class RescueNeed : uint8_t {
-  trees,  // it lacks a tree or a lockbox of the header; enough before writing data
+  trees,  // it lacks a tree, or has other lockboxes or another name; enough for writing data
   exact,  // it differs at all
 };
 
 // Brings both slots up to date with `header`, or with whatever has replaced it in `headers`. Writes
 // nothing if they already are, or if the image keeps no rescue copy. A slow caller may overwrite a
 // newer copy, so after writing it reads the header again and starts over if that has changed.
+// Fails with `denied`, and writes nothing, if the copy is ahead.
 Status update_rescue_copy(BlockStore& blocks, HeaderStore& headers, const SignedHeader& header,
                           RescueNeed need = RescueNeed::trees);
 

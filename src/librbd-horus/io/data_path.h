@@ -44,6 +44,8 @@ struct Request {
   bool privileged = false;
 };
 
+class Scheduler;
+
 // Encrypted I/O on one open image. Thread-safe, and starts no thread.
 //
 //   submit -> range lock -> gate -> one step on the store -> done
@@ -81,8 +83,6 @@ class DataPath {
   void wait_idle();
 
  private:
-  class Scheduler;
-
   std::unique_ptr<Scheduler> scheduler_;
 };
 

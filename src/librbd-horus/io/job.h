@@ -1,0 +1,131 @@
+#pragma once
+
+#include <atomic>
+
+#include "librbd-horus/io/data_path.h"
+#include "librbd-horus/io/segments.h"
+
+// One request on its way through the path. A job knows how to do a step; the scheduler knows when.
+namespace horus {
+
+// How a step ended. After a fault it has written nothing, so it can be done again.
+struct StepEnd {
+  int error = 0;  // a negative errno
+  std::optional<BlockFault> fault;
+
+  [[nodiscard]] bool ok() const { return error == 0 && !fault; }
+};
+
+struct Flight;  // the scheduler's record of a job
+
+class JobHost {
+ public:
+  JobHost(BlockStore& block_store, BlockCodec block_codec)
+      : store(block_store), codec(block_codec) {}
+  JobHost(const JobHost&) = delete;
+  JobHost& operator=(const JobHost&) = delete;
+  virtual ~JobHost() = default;
+
+  // The job may be gone when this returns.
+  virtual void step_ended(Flight& flight, StepEnd end) = 0;
+  virtual void report(const BlockFault& fault) = 0;
+
+  BlockStore& store;
+  const BlockCodec codec;
+};
+
+// What the next step is to do.
+struct Step {
+  Range bytes;
+  Access access = Access::read;
+};
+
+// What the scheduler tells a job before each step.
+struct Orders {
+  Step step;
+  uint64_t image_size = 0;
+  TreeId write_tree = 0;
+  bool trees_refreshed = false;  // this step has already met an unknown tree, and asked about it
+};
+
+class Job {
+ public:
+  Job(JobHost& host, const Request& request)
+      : host_(host), offset_(request.offset), op_flags_(request.op_flags) {}
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  virtual ~Job() = default;
+
+  // The front of `left`, which is not empty and lies within the image.
+  [[nodiscard]] virtual Step plan(Range left, uint64_t image_size) const = 0;
+  // Ends in exactly one call of `JobHost::step_ended`.
+  void start(Flight& flight, const Orders& orders) {
+    flight_ = &flight;
+    orders_ = orders;
+    run();
+  }
+
+  // Whether it needs the caller's bytes, which go when `submit` returns. Such a job has one step,
+  // and is finished with them when `start` returns.
+  [[nodiscard]] virtual bool borrows() const { return false; }
+  virtual void stop_borrowing() {}
+
+  // What the caller gets if every step succeeded.
+  [[nodiscard]] virtual int64_t result(uint64_t bytes_done) const {
+    return static_cast<int64_t>(bytes_done);
+  }
+
+ protected:
+  virtual void run() = 0;
+
+  [[nodiscard]] JobHost& host() const { return host_; }
+  [[nodiscard]] const BlockCodec& codec() const { return host_.codec; }
+  [[nodiscard]] const Layout& layout() const { return host_.codec.layout(); }
+  [[nodiscard]] const Orders& orders() const { return orders_; }
+  [[nodiscard]] Range bytes() const { return orders_.step.bytes; }
+  [[nodiscard]] Range blocks() const { return bytes().widen_to_blocks(); }
+  // Where the logical `offset` is in the caller's buffers.
+  [[nodiscard]] uint64_t position_of(uint64_t offset) const { return offset - offset_; }
+  [[nodiscard]] int op_flags() const { return op_flags_; }
+
+  void end(StepEnd how) { host_.step_ended(*flight_, how); }
+  [[nodiscard]] BlockStore::Done ender() {
+    return [this](int result) { end({result}); };
+  }
+
+  // Opens the logical bytes `wanted`, as fetched, into `plain` at `position`.
+  [[nodiscard]] StepEnd open_fetched(int result, std::span<const ByteView> pieces, Range wanted,
+                                     PlainSegments plain, uint64_t position) const;
+  // The same for whole blocks, into one buffer. Bytes past the image's end become zeros.
+  [[nodiscard]] StepEnd open_blocks(int result, std::span<const ByteView> pieces, Range wanted,
+                                    MutableBytes plain) const;
+  // Seals `plain` as the step's blocks, stores them, and ends the step.
+  void seal_and_end(ByteView plain);
+
+ private:
+  JobHost& host_;
+  uint64_t offset_;
+  int op_flags_;
+  Flight* flight_ = nullptr;
+  Orders orders_;
+};
+
+// As much of `left` as one step may hold in memory.
+constexpr Range front_of(Range left) {
+  return left.clip({left.start, round_down(left.start, kBlockBytes) + kStepBytes});
+}
+
+// Whether changing `bytes` leaves old data in its first or its last block.
+constexpr bool ragged_start(Range bytes) { return bytes.start % kBlockBytes != 0; }
+constexpr bool ragged_end(Range bytes, uint64_t image_size) {
+  return bytes.end % kBlockBytes != 0 && bytes.end < image_size;
+}
+
+// Null if the request's buffers do not fit its length.
+std::unique_ptr<Job> make_read_job(JobHost& host, const Request& request);
+std::unique_ptr<Job> make_write_job(JobHost& host, const Request& request);
+std::unique_ptr<Job> make_compare_job(JobHost& host, const Request& request);
+std::unique_ptr<Job> make_zero_job(JobHost& host, const Request& request);
+std::unique_ptr<Job> make_rewrite_job(JobHost& host, const Request& request);
+
+}  // namespace horus

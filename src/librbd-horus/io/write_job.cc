@@ -1,0 +1,146 @@
+#include <array>
+
+#include "librbd-horus/io/job.h"
+#include "librbd-horus/io/transcode.h"
+
+namespace horus {
+namespace {
+
+// A step is one write to the store. Blocks that it covers only in part, its edges, are read first.
+class WriteJob final : public Job {
+ public:
+  WriteJob(JobHost& host, const Request& request)
+      : Job(host, request), data_(request.data), length_(request.length) {}
+
+  bool take_buffers(const Request& request) {
+    if (request.op == Op::write_same) {
+      if (data_.size() == 0) return false;
+      data_.keep_repeating(length_);
+      return true;
+    }
+    if (data_.size() < length_) return false;
+    borrows_ = !request.data_outlives;
+    const bool aligned = request.offset % kBlockBytes == 0 && length_ % kBlockBytes == 0;
+    if (!aligned || length_ > kStepBytes) stop_borrowing();
+    return true;
+  }
+
+  [[nodiscard]] bool borrows() const override { return borrows_; }
+  void stop_borrowing() override {
+    if (borrows_) data_.keep(length_);
+    borrows_ = false;
+  }
+
+  [[nodiscard]] Step plan(Range left, uint64_t image_size) const override {
+    const Range front = front_of(left);
+    const bool ragged = ragged_start(front) || ragged_end(front, image_size);
+    return {front, ragged ? Access::modify : Access::write};
+  }
+
+ private:
+  static constexpr size_t kFirst = 0;
+  static constexpr size_t kLast = 1;
+
+  [[nodiscard]] Range edge_range(size_t edge) const {
+    const uint64_t start = edge == kFirst ? blocks().start : blocks().end - kBlockBytes;
+    return {start, start + kBlockBytes};
+  }
+  [[nodiscard]] MutableBytes edge_plain(size_t edge) const {
+    return edges_.bytes().subspan(edge * kBlockBytes, kBlockBytes);
+  }
+
+  void run() override {
+    if (bytes().block_aligned()) {
+      seal();
+      return;
+    }
+    std::ranges::fill(edges_.resize(2 * kBlockBytes), 0);
+    const bool first = ragged_start(bytes());
+    const bool last = ragged_end(bytes(), orders().image_size);
+    loaded_ = {};
+    if (!first && !last) {
+      seal();
+    } else if (blocks().size() == kBlockBytes ||
+               (first && last && blocks().size() == 2 * kBlockBytes)) {
+      loading_ = 1;
+      load(kFirst, blocks());
+    } else {
+      loading_ = first && last ? 2 : 1;
+      const Range last_range = edge_range(kLast);
+      if (first) load(kFirst, edge_range(kFirst));
+      if (last) load(kLast, last_range);
+    }
+  }
+
+  void load(size_t edge, Range wanted) {
+    host().store.fetch(layout().extent(wanted), 0,
+                       [this, edge, wanted](int result, std::span<const ByteView> pieces) {
+                         const MutableBytes plain =
+                             edges_.bytes().subspan(edge * kBlockBytes, wanted.size());
+                         loaded_.at(edge) = open_blocks(result, pieces, wanted, plain);
+                         if (--loading_ == 0) after_loading();
+                       });
+  }
+
+  void after_loading() {
+    for (const StepEnd& loaded : loaded_) {
+      if (!loaded.ok()) {
+        end(loaded);
+        return;
+      }
+    }
+    seal();
+  }
+
+  void seal() {
+    const StoredExtent extent = layout().extent(blocks());
+    auto buffer = host().store.make_buffer(extent.length);
+    if (auto fault = seal_into(buffer->bytes())) {
+      end({0, fault});
+      return;
+    }
+    host().store.put(extent.offset, std::move(buffer), op_flags(), ender());
+  }
+
+  std::optional<BlockFault> seal_into(MutableBytes stored) const {
+    PlainSegments data = data_.segments();
+    Range middle = blocks();
+    for (const size_t edge : {kFirst, kLast}) {
+      const Range block = edge_range(edge);
+      if (middle.empty() || bytes().contains(block)) continue;
+      const Range patch = bytes().clip(block);
+      data.gather(position_of(patch.start),
+                  edge_plain(edge).subspan(patch.start - block.start, patch.size()));
+      if (auto fault = codec().seal(orders().write_tree, block.start / kBlockBytes,
+                                    edge_plain(edge), part_of(stored, block))) {
+        return fault;
+      }
+      middle = edge == kFirst ? Range{block.end, middle.end} : Range{middle.start, block.start};
+    }
+    if (middle.empty()) return std::nullopt;
+    return seal_scattered(codec(), orders().write_tree, middle, data, position_of(middle.start),
+                          part_of(stored, middle));
+  }
+
+  [[nodiscard]] MutableBytes part_of(MutableBytes stored, Range part) const {
+    if (part == blocks()) return stored;
+    const Range within = stored_within(layout(), blocks(), part);
+    return stored.subspan(within.start, within.size());
+  }
+
+  CallerBuffers data_;
+  uint64_t length_;
+  bool borrows_ = false;
+  Scratch edges_;  // the first block, then the last
+  std::array<StepEnd, 2> loaded_;
+  std::atomic<int> loading_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> make_write_job(JobHost& host, const Request& request) {
+  auto job = std::make_unique<WriteJob>(host, request);
+  return job->take_buffers(request) ? std::move(job) : nullptr;
+}
+
+}  // namespace horus

@@ -6,7 +6,7 @@
 
 namespace horus {
 
-enum class Access : uint8_t {
+enum class Intent : uint8_t {
   read,
   write,    // whole blocks, without looking at what they held
   modify,   // reads blocks and writes them back: a ragged edge, or compare-and-write
@@ -16,7 +16,7 @@ enum class Access : uint8_t {
 // What one request is about to do. The gate sees the same object each time it is asked about it.
 struct Claim {
   Range blocks;  // all that the request has left, in whole blocks; never empty
-  Access access = Access::read;
+  Intent access = Intent::read;
   bool privileged = false;  // as in the request
   // Set if the last try met an unknown tree or a missing key. Admit the request again once a header
   // read after now, or that key, is in the ring. If the fault stays, the request fails by itself.

@@ -12,7 +12,7 @@ class ReadJob final : public Job {
   [[nodiscard]] uint64_t room() const { return out_.size(); }
 
   [[nodiscard]] Step plan(Range left, uint64_t /*image_size*/) const override {
-    return {front_of(left), Access::read};
+    return {front_of(left), Intent::read};
   }
 
  private:
@@ -45,7 +45,7 @@ class CompareJob final : public Job {
   }
 
   [[nodiscard]] Step plan(Range left, uint64_t /*image_size*/) const override {
-    return {left, Access::modify};
+    return {left, Intent::modify};
   }
 
  private:

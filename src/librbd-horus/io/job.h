@@ -37,7 +37,7 @@ class JobHost {
 // What the next step is to do.
 struct Step {
   Range bytes;
-  Access access = Access::read;
+  Intent access = Intent::read;
 };
 
 // What the scheduler tells a job before each step.

@@ -13,7 +13,7 @@ class RewriteJob final : public Job {
   using Job::Job;
 
   [[nodiscard]] Step plan(Range left, uint64_t /*image_size*/) const override {
-    return {front_of(left), Access::rewrite};
+    return {front_of(left), Intent::rewrite};
   }
 
   [[nodiscard]] int64_t result(uint64_t /*bytes_done*/) const override {

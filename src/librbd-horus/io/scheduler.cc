@@ -48,7 +48,7 @@ Range range_of(const Request& request) {
   return {start, start + std::min(request.length, kMaxImageBytes)};
 }
 
-bool changes(const Flight& flight) { return flight.claim.access != Access::read; }
+bool changes(const Flight& flight) { return flight.claim.access != Intent::read; }
 
 // Whether to ask the gate to mend `fault`.
 bool worth_retrying(Flight& flight, const BlockFault& fault) {

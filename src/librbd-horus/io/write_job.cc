@@ -34,7 +34,7 @@ class WriteJob final : public Job {
   [[nodiscard]] Step plan(Range left, uint64_t image_size) const override {
     const Range front = front_of(left);
     const bool ragged = ragged_start(front) || ragged_end(front, image_size);
-    return {front, ragged ? Access::modify : Access::write};
+    return {front, ragged ? Intent::modify : Intent::write};
   }
 
  private:

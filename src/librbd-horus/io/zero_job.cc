@@ -12,12 +12,12 @@ class ZeroJob final : public Job {
     const Range in_first_block =
         left.clip({left.start, round_down(left.start, kBlockBytes) + kBlockBytes});
     if (ragged_start(left) || ragged_end(in_first_block, image_size)) {
-      return {in_first_block, Access::modify};
+      return {in_first_block, Intent::modify};
     }
     const uint64_t whole_end =
         ragged_end(left, image_size) ? round_down(left.end, kBlockBytes) : left.end;
     const uint64_t step_end = round_down(left.start, step_bytes()) + step_bytes();
-    return {{left.start, std::min(whole_end, step_end)}, Access::write};
+    return {{left.start, std::min(whole_end, step_end)}, Intent::write};
   }
 
  private:
@@ -34,7 +34,7 @@ class ZeroJob final : public Job {
   }
 
   void run() override {
-    if (orders().step.access == Access::write) {
+    if (orders().step.access == Intent::write) {
       make_hole();
       return;
     }

@@ -264,8 +264,10 @@ Result<std::vector<std::string>> Pool::namespaces() const {
 }
 
 Status Pool::blocklist(const std::string& address) const {
+  // Ceph would let it back in after an hour, and a frozen process can sleep for longer.
+  constexpr uint32_t kSeconds = 24 * 60 * 60;
   std::string writable = address;
-  HORUS_TRY(ceph_status(rados_blocklist_add(cluster(), writable.data(), 0),
+  HORUS_TRY(ceph_status(rados_blocklist_add(cluster(), writable.data(), kSeconds),
                         fmt::format("cannot blocklist {}", address)));
   return ceph_status(rados_wait_for_latest_osdmap(cluster()), "cannot get the newest OSD map");
 }

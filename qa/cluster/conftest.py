@@ -35,7 +35,7 @@ def cleanup() -> Iterator[ExitStack]:
 @pytest.fixture
 def new_cluster(cleanup: ExitStack) -> Callable[..., Cluster]:
     """Starts a private cluster: new_cluster(gib=2). Reach it with tools.using(**private.env)."""
-    return lambda gib=2: cleanup.enter_context(Cluster.started(gib))
+    return lambda gib=2, osds=1: cleanup.enter_context(Cluster.started(gib, osds))
 
 
 @pytest.fixture(scope="module")

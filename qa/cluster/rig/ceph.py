@@ -33,8 +33,8 @@ class Cluster:
 
     @classmethod
     @contextmanager
-    def started(cls, gib: int = 2) -> Iterator[Self]:
-        directory = Path(run(SCRIPT, "start", gib).out.strip())
+    def started(cls, gib: int = 2, osds: int = 1) -> Iterator[Self]:
+        directory = Path(run(SCRIPT, "start", gib, osds).out.strip())
         try:
             cluster = cls(directory)
             yield cluster

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+
+#include "librbd-horus/ops/adopt.h"
+
+namespace horus::plugin {
+
+// The name of an image in the pool behind a `rados_ioctx_t`.
+Result<ImageName> name_in(void* ioctx, const char* name);
+
+// For the call that has just made `name` out of `origin`: adopts it if it is Horus and the caller
+// is an owner. The call has succeeded either way, so a failure is only a warning; the image is then
+// foreign, which is safe. `passphrase` is tried before the settings.
+void adopt_if_owner(void* ioctx, const char* name, const Result<ImageName>& origin, Arrival arrival,
+                    std::optional<SecretBytes> passphrase = std::nullopt);
+
+}  // namespace horus::plugin

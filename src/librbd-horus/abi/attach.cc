@@ -1,0 +1,85 @@
+#include "librbd-horus/abi/attach.h"
+
+#include <rbd/librbd.h>
+
+#include <cerrno>
+
+#include "librbd-horus/client/settings.h"
+#include "librbd-horus/rbd/real.h"
+
+namespace horus::plugin {
+namespace {
+
+// Fails if data calls on an image without a header must fail.
+Status check_may_be_plain(const ImageName& name, const Probed& probed) {
+  if (probed.holds_ciphertext) {
+    return fail(ErrorKind::denied,
+                "it is a clone of a Horus image but has no header, as when cloning is interrupted; "
+                "remove it and clone again, or run `rbd-horus header restore`");
+  }
+  if (!HORUS_TRY(load_client_settings(name)).require) return {};
+  return fail(ErrorKind::denied,
+              "it is not a Horus image, and the client settings require one; format it, run "
+              "`rbd-horus header restore` if it lost its header, or set HORUS_REQUIRE=0");
+}
+
+std::unique_ptr<Disk> refusing_disk(const ImageName& name, const Error& cause) {
+  Error refusal = cause.within(name.spec());
+  refusal.os_error = EACCES;
+  return std::make_unique<Disk>(std::move(refusal));
+}
+
+// Without keys the image still opens, for its admin or for rbd_encryption_load. But an outage
+// fails the open: a guest is better not started than started on a disk that only gives errors.
+Status load_configured_keys(Volume& volume, const ImageName& name) {
+  const auto settings = load_client_settings(name);
+  if (!settings) {
+    volume.explain_missing_keys(settings.error());
+    return {};
+  }
+  if (!settings->has_credentials()) {
+    volume.explain_missing_keys(
+        fail(ErrorKind::denied,
+             "no credentials for this Horus image; set HORUS_PASSPHRASE_FILE, HORUS_IDENTITY or "
+             "HORUS_TICKET_FILE, or point HORUS_CONF at client settings"));
+    return {};
+  }
+  Status loaded = volume.load_keys(*settings);
+  return !loaded && loaded.error().kind == ErrorKind::unavailable ? std::move(loaded) : Status();
+}
+
+Result<std::unique_ptr<Disk>> make_disk(void* handle, const Opened& opened, bool at_snapshot,
+                                        const ImageName& name, Probed probed) {
+  if (!probed.header) {
+    const Status plain = check_may_be_plain(name, probed);
+    return plain ? nullptr : refusing_disk(name, plain.error());
+  }
+  const bool erased = is_erased_header(*probed.header);
+  auto header = SignedHeader::parse(std::move(*probed.header));
+  if (!header && erased) return refusing_disk(name, header.error());
+  if (!header) return header.error();
+
+  auto disk =
+      HORUS_TRY(Disk::open(opened.pool, handle, std::move(*header), opened.mode, at_snapshot));
+  HORUS_TRY(load_configured_keys(*disk->volume(), name));
+  return disk;
+}
+
+}  // namespace
+
+ImageName name_of(const Pool& pool, void* handle) {
+  std::string name(RBD_MAX_IMAGE_NAME_SIZE, '\0');
+  size_t size = name.size();
+  while (HORUS_REAL(rbd_get_name)(handle, name.data(), &size) == -ERANGE) name.resize(size);
+  name.resize(std::min(name.size(), name.find('\0')));
+  return {pool.name(), pool.rados_namespace(), name};
+}
+
+Status attach(void* handle, const Opened& opened, bool at_snapshot, Probed probed) {
+  const ImageName name = name_of(opened.pool, handle);
+  auto disk = HORUS_TRY(make_disk(handle, opened, at_snapshot, name, std::move(probed)));
+  remember_handle(handle, opened, std::move(disk));
+  return {};
+}
+
+}  // namespace horus::plugin

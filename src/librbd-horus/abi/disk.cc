@@ -1,0 +1,127 @@
+#include "librbd-horus/abi/disk.h"
+
+#include <rados/librados.h>
+
+#include <array>
+#include <cerrno>
+
+#include "librbd-horus/abi/boundary.h"
+#include "librbd-horus/ops/adopt.h"
+
+namespace horus::plugin {
+namespace {
+
+bool option_is_false(const Pool& pool, const char* name) {
+  std::array<char, 8> value{};
+  return rados_conf_get(pool.cluster(), name, value.data(), value.size()) == 0 &&
+         std::string_view(value.data()) == "false";
+}
+
+int reject_completion() {
+  return report(fail(ErrorKind::invalid,
+                     "a completion was used twice, or was made without the plugin; make a new one "
+                     "for each request"));
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Disk>> Disk::open(const Pool& pool, void* handle, SignedHeader header,
+                                         OpenMode mode, bool at_snapshot) {
+  StoredImage image = HORUS_TRY(StoredImage::borrow(pool, handle));
+  std::unique_ptr<Disk> disk(new Disk(std::move(image)));
+  disk->thins_zero_patterns_ = !option_is_false(pool, "rbd_discard_on_zeroed_write_same");
+  disk->volume_ = HORUS_TRY(
+      Volume::open(*disk->image_, std::move(header),
+                   {.mode = mode, .at_snapshot = at_snapshot, .adopt = adopt_if_never_served}));
+  return disk;
+}
+
+Status Disk::load_passphrase(SecretBytes passphrase) {
+  HORUS_TRY(volume_->load_keys(OwnerCredentials{.passphrase = passphrase.clone()}));
+  const std::lock_guard lock(passphrase_mutex_);
+  passphrase_ = std::move(passphrase);
+  return {};
+}
+
+std::optional<SecretBytes> Disk::passphrase() {
+  const std::lock_guard lock(passphrase_mutex_);
+  if (passphrase_.empty()) return std::nullopt;
+  return passphrase_.clone();
+}
+
+int64_t Disk::run(const Request& request) {
+  if (!volume_) return request.op == Op::flush ? 0 : refuse();
+  return blocking([&] {
+    Request waited_for = request;
+    waited_for.data_outlives = true;
+    return volume_->io().run(waited_for);
+  });
+}
+
+int Disk::submit(const Request& request, void* completion,
+                 std::function<void(int64_t)> before_callback) {
+  // Many callers ignore what an asynchronous call returns, and would wait for ever.
+  if (!volume_) return fail_later(completion, request.op == Op::flush ? 0 : refuse());
+
+  return shielded([&] {
+    auto claimed = Completion::claim(completion);
+    if (!claimed) return reject_completion();
+    // librbd raises no event for a compare-and-write.
+    auto parcel = courier_.expect(std::move(claimed), request.op != Op::compare_and_write);
+    volume_->io().submit(request, [this, parcel = std::move(parcel), reads = request.op == Op::read,
+                                   prepare = std::move(before_callback)](int64_t result) mutable {
+      if (prepare) prepare(result);
+      courier_.deliver(std::move(parcel), reads ? result : std::min<int64_t>(result, 0));
+    });
+    return 0;
+  });
+}
+
+int Disk::fail_later(void* completion, int code) {
+  return shielded([&] {
+    auto claimed = Completion::claim(completion);
+    if (!claimed) return reject_completion();
+    courier_.deliver(courier_.expect(std::move(claimed), true), code);
+    return 0;
+  });
+}
+
+int64_t Disk::blocking(const std::function<int64_t()>& work) {
+  return shielded([&]() -> int64_t {
+    if (!courier_.in_callback()) return work();
+    // The requests that it would wait for end on the thread that it would block.
+    return report(Error{ErrorKind::invalid,
+                        "a completion's callback made a blocking call on its own image; use the "
+                        "asynchronous call, or another thread",
+                        EDEADLK});
+  });
+}
+
+int Disk::after_requests(const std::function<int()>& work) {
+  return static_cast<int>(blocking([&] {
+    courier_.settle();
+    return work();
+  }));
+}
+
+int Disk::refuse() {
+  return shielded([this] {
+    HORUS_CHECK(refusal_.has_value());
+    return refusal_logged_.test_and_set() ? -refusal_->to_errno() : plugin::report(*refusal_);
+  });
+}
+
+int Disk::report(const Status& status) const {
+  if (status.ok()) return 0;
+  return plugin::report(image_ ? status.within(image_->name().spec()) : status);
+}
+
+int Disk::close() {
+  return shielded([this] {
+    const int result = volume_ ? report(volume_->close()) : 0;
+    courier_.wait_idle();
+    return result;
+  });
+}
+
+}  // namespace horus::plugin

@@ -1,0 +1,1 @@
+horus_library(horus_symbols horus_base ${CMAKE_DL_LIBS})

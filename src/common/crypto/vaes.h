@@ -28,8 +28,13 @@ using Batch = std::array<Vec, kWidth>;
 // The round keys of two keys, one in each lane.
 using Schedule = std::array<Vec, kRounds + 1>;
 
-// Secret memory for the kernels. It is 32-byte aligned.
-inline constexpr size_t kScratchBytes = 2560;
+// The secret memory that a call may use, which is 32-byte aligned.
+constexpr size_t xts_scratch_bytes(size_t blocks) {
+  return 512 * (1 + std::min(blocks, kGroupBlocks));
+}
+constexpr size_t gcm_scratch_bytes(size_t blocks) {
+  return 384 + 1024 * ((std::min(blocks, kGroupBlocks) + 1) / 2);
+}
 
 HORUS_VAES void prepare(const uint8_t* key, uint8_t* prepared);
 HORUS_VAES void derive(const uint8_t* prepared, KdfLabel label, uint64_t first_index,
@@ -86,14 +91,14 @@ HORUS_VAES_INLINE Vec times_x(Vec value, Vec overflow) {
 HORUS_VAES_INLINE void reload_from_memory() { asm volatile("" ::: "memory"); }
 
 // One step of the AES-256 key schedule. With the same word in all four columns ShiftRows does
-// nothing, so AESENCLAST is SubWord and the round constant.
+// nothing, so AESENCLAST is SubWord, and its key operand adds the rest.
 HORUS_VAES_INLINE Vec next_round_key(Vec before_last, Vec last, size_t round) {
   const bool rotates = round % 2 == 0;
   const Vec word = _mm256_shuffle_epi8(last, _mm256_set1_epi32(rotates ? 0x0c0f0e0d : 0x0f0e0d0c));
   const Vec constant = _mm256_set1_epi32(rotates ? 1 << (round / 2 - 1) : 0);
   Vec sums = before_last ^ _mm256_bslli_epi128(before_last, 4);
   sums ^= _mm256_bslli_epi128(sums, 8);
-  return sums ^ _mm256_aesenclast_epi128(word, constant);
+  return _mm256_aesenclast_epi128(word, sums ^ constant);
 }
 
 // Expands the keys at `low` and `high`, one to a lane, and hands each round key to `keep`.

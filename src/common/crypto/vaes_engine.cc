@@ -33,32 +33,32 @@ class VaesEngine final : public Engine {
   }
 
   void xts(Direction direction, ByteView keys, std::span<const BlockJob> jobs) override {
-    vaes::xts(direction, keys.data(), jobs, scratch());
+    vaes::xts(direction, keys.data(), jobs, scratch(vaes::xts_scratch_bytes(jobs.size())));
   }
 
   void gcm_seal(ByteView keys, std::span<BlockJob> jobs) override {
-    vaes::gcm_seal(keys.data(), jobs, scratch());
+    vaes::gcm_seal(keys.data(), jobs, scratch(vaes::gcm_scratch_bytes(jobs.size())));
   }
 
   size_t gcm_open(ByteView keys, std::span<const BlockJob> jobs) override {
-    return vaes::gcm_open(keys.data(), jobs, scratch());
+    return vaes::gcm_open(keys.data(), jobs, scratch(vaes::gcm_scratch_bytes(jobs.size())));
   }
 
   void forget() override {
     zero_avx_registers();
-    if (std::exchange(dirty_, false)) wipe(scratch_.writable());
-    wipe_stack<1536>();
+    wipe(scratch_.writable().first(std::exchange(dirty_bytes_, 0)));
+    wipe_stack<768>();
   }
 
  private:
-  uint8_t* scratch() {
-    if (scratch_.empty()) scratch_ = SecretBytes(vaes::kScratchBytes);
-    dirty_ = true;
+  uint8_t* scratch(size_t bytes) {
+    if (scratch_.size() < bytes) scratch_ = SecretBytes(bytes);
+    dirty_bytes_ = std::max(dirty_bytes_, bytes);
     return scratch_.writable().data();
   }
 
   SecretBytes scratch_;
-  bool dirty_ = false;
+  size_t dirty_bytes_ = 0;
 };
 
 }  // namespace

@@ -28,7 +28,8 @@ struct Scratch {
   HashKey hash_key;
   std::array<PairSetup, kGroupBlocks / 2> pairs;
 };
-static_assert(sizeof(Scratch) <= kScratchBytes);
+static_assert(sizeof(Scratch) == gcm_scratch_bytes(kGroupBlocks));
+static_assert(offsetof(Scratch, pairs) + sizeof(PairSetup) == gcm_scratch_bytes(1));
 
 // The 256-bit product low + middle * x^64 + high * x^128, in each lane.
 struct Product {

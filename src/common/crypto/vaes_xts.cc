@@ -14,16 +14,19 @@ struct BlockSetup {
 };
 
 struct Scratch {
-  Batch tweaks;
+  std::array<Batch, 2> tweaks;  // of this step and of the next, by turns
   std::array<BlockSetup, kGroupBlocks> setups;
 };
-static_assert(sizeof(Scratch) <= kScratchBytes);
+static_assert(sizeof(Scratch) == xts_scratch_bytes(kGroupBlocks));
+static_assert(offsetof(Scratch, setups) + sizeof(BlockSetup) == xts_scratch_bytes(1));
 
-// Each lane times x^(8 * kBytes).
+// Each lane times x^(8 * kBytes). Shifts do it faster than a carry-less multiply, which would wait
+// for the AES units.
 template <int kBytes>
 HORUS_VAES_INLINE Vec shift_tweak(Vec tweak) {
   const Vec overflow = _mm256_bsrli_epi128(tweak, 16 - kBytes);
-  return _mm256_bslli_epi128(tweak, kBytes) ^ _mm256_clmulepi64_epi128(overflow, kOverflow, 0);
+  const Vec twice = overflow + overflow;
+  return _mm256_alignr_epi8(tweak, tweak, 16 - kBytes) ^ twice ^ (twice + twice) ^ (overflow << 7);
 }
 
 // The round keys of the equivalent inverse cipher.
@@ -58,30 +61,32 @@ HORUS_VAES_INLINE Vec round_key(const Schedule& keys, size_t round) {
   return broadcast_lane(keys[kDirection == Direction::encrypt ? round : kRounds - round], 0);
 }
 
-// Sixteen AES blocks. It leaves the tweaks of the next sixteen.
+// Sixteen AES blocks. The tweaks of the next sixteen are made between the rounds.
 template <Direction kDirection>
-HORUS_VAES_INLINE void step(const Schedule& keys, Batch& tweaks, const uint8_t* in, uint8_t* out) {
+HORUS_VAES_INLINE void step(const Schedule& keys, const Batch& tweaks, Batch& next_tweaks,
+                            const uint8_t* in, uint8_t* out) {
   Batch blocks;
   const Vec first_key = round_key<kDirection>(keys, 0);
   HORUS_UNROLL
   for (size_t i = 0; i < kWidth; ++i) {
     blocks[i] = load(in + i * sizeof(Vec)) ^ tweaks[i] ^ first_key;
   }
-  reload_from_memory();
   HORUS_UNROLL
   for (size_t round = 1; round < kRounds; ++round) {
+    reload_from_memory();
     middle_round<kDirection>(blocks, round_key<kDirection>(keys, round));
+    const size_t i = 2 * (round - 2) / 3;  // two in every three rounds
+    if (round > 1 && round % 3 != 0) next_tweaks[i] = shift_tweak<2>(tweaks[i]);
   }
+  reload_from_memory();
   const Vec last_key = round_key<kDirection>(keys, kRounds);
   HORUS_UNROLL
   for (size_t i = 0; i < kWidth; ++i) {
-    const Vec tweak = tweaks[i];
+    const Vec key = last_key ^ tweaks[i];
     store(out + i * sizeof(Vec), kDirection == Direction::encrypt
-                                     ? _mm256_aesenclast_epi128(blocks[i], last_key ^ tweak)
-                                     : _mm256_aesdeclast_epi128(blocks[i], last_key ^ tweak));
-    tweaks[i] = shift_tweak<2>(tweak);
+                                     ? _mm256_aesenclast_epi128(blocks[i], key)
+                                     : _mm256_aesdeclast_epi128(blocks[i], key));
   }
-  reload_from_memory();
 }
 
 template <Direction kDirection>
@@ -94,9 +99,12 @@ HORUS_VAES void run(const uint8_t* keys, std::span<const BlockJob> jobs, Scratch
     for (size_t i = 0; i < count; ++i) {
       const uint8_t* in = jobs[first + i].in;
       uint8_t* out = jobs[first + i].out;
-      spread_tweaks(scratch.setups[i].first_tweak, scratch.tweaks);
+      Batch* tweaks = &scratch.tweaks.front();
+      Batch* next_tweaks = &scratch.tweaks.back();
+      spread_tweaks(scratch.setups[i].first_tweak, *tweaks);
       for (size_t at = 0; at < kBlockBytes; at += kStepBytes) {
-        step<kDirection>(scratch.setups[i].keys, scratch.tweaks, in + at, out + at);
+        step<kDirection>(scratch.setups[i].keys, *tweaks, *next_tweaks, in + at, out + at);
+        std::swap(tweaks, next_tweaks);
       }
     }
   }

@@ -1,0 +1,108 @@
+// The time for one block on one core, with its key's derivation, against OpenSSL with a fixed key.
+#include <benchmark/benchmark.h>
+#include <openssl/evp.h>
+
+#include <cstring>
+#include <random>
+
+#include "common/crypto/random.h"
+#include "librbd-horus/io/block_codec.h"
+
+namespace horus {
+namespace {
+
+constexpr TreeId kTree = 1;
+constexpr uint64_t kImageBlocks = kGiB / kBlockBytes;
+
+// Page-aligned, as I/O buffers are.
+class Buffer {
+ public:
+  explicit Buffer(size_t size) : room_(random_bytes(size + kBlockBytes)), size_(size) {}
+
+  MutableBytes bytes() {
+    const auto address = reinterpret_cast<uintptr_t>(room_.data());
+    return MutableBytes(room_).subspan(round_up(address, kBlockBytes) - address, size_);
+  }
+
+ private:
+  Bytes room_;
+  size_t size_;
+};
+
+// What librbd does for LUKS: one key, and a new tweak for each block.
+void fixed_key_xts(benchmark::State& state, bool seals) {
+  const size_t count = state.range(0);
+  Buffer in(count * kBlockBytes);
+  Buffer out(count * kBlockBytes);
+  const uint8_t* from = in.bytes().data();
+  uint8_t* to = out.bytes().data();
+  EVP_CIPHER_CTX* context = EVP_CIPHER_CTX_new();
+  EVP_CipherInit_ex(context, EVP_aes_256_xts(), nullptr, random_bytes(64).data(), nullptr, seals);
+  std::array<uint8_t, 16> tweak{};
+  for ([[maybe_unused]] auto request : state) {
+    for (size_t at = 0; at < count * kBlockBytes; at += kBlockBytes) {
+      std::memcpy(tweak.data(), &at, sizeof(at));
+      int written = 0;
+      HORUS_CHECK(EVP_CipherInit_ex(context, nullptr, nullptr, nullptr, tweak.data(), -1) == 1);
+      HORUS_CHECK(EVP_CipherUpdate(context, to + at, &written, from + at, kBlockBytes) == 1);
+    }
+  }
+  EVP_CIPHER_CTX_free(context);
+  state.SetItemsProcessed(state.iterations() * state.range(0));
+}
+
+// Requests at random places in a 1 GiB image, so that each must walk down the tree again.
+void key_per_block(benchmark::State& state, Cipher cipher, Kernels kernels, bool seals) {
+  if (!kernels_work(kernels)) {
+    state.SkipWithError("this processor cannot run these kernels");
+    return;
+  }
+  const uint64_t count = state.range(0);
+  KeyRing ring(cipher, KeyRing::kDefaultBudgetBytes, kernels);
+  *ring.add_keys(kTree, RangeKeys::derive(Cover({}, {0, kGiB}), cipher, random_secret<RootKey>()));
+  const BlockCodec codec(Layout(cipher, *Layout::choose(cipher, {})), ring, kTree);
+  Buffer plain(count * kBlockBytes);
+
+  // GCM opens only what was sealed for that place. Four places keep the data in the cache.
+  std::minstd_rand random(std::random_device{}());
+  std::vector<std::pair<uint64_t, Buffer>> places;
+  for (uint64_t quarter = 0; quarter < 4; ++quarter) {
+    const uint64_t first =
+        round_down(quarter * kImageBlocks / 4 + random() % (kImageBlocks / 4), count);
+    const Range range{first * kBlockBytes, (first + count) * kBlockBytes};
+    places.emplace_back(first, Buffer(codec.layout().extent(range).length));
+    HORUS_CHECK(!codec.seal(kTree, first, plain.bytes(), places.back().second.bytes()));
+  }
+  size_t turn = 0;
+  for ([[maybe_unused]] auto request : state) {
+    auto& [first, stored] = places[turn++ % 4];
+    HORUS_CHECK(seals ? !codec.seal(kTree, first, plain.bytes(), stored.bytes())
+                      : !codec.open(first, stored.bytes(), plain.bytes()));
+  }
+  state.SetItemsProcessed(state.iterations() * state.range(0));
+}
+
+bool register_all() {
+  const auto each_size = [](benchmark::internal::Benchmark* run) {
+    run->Arg(1)->Arg(16)->Arg(256);
+  };
+  for (const bool seals : {true, false}) {
+    const std::string_view verb = seals ? "seal" : "open";
+    each_size(benchmark::RegisterBenchmark(fmt::format("block/{}/fixed-key/openssl", verb).c_str(),
+                                           fixed_key_xts, seals));
+    for (const Cipher cipher : {Cipher::xts, Cipher::gcm}) {
+      for (const Kernels kernels : {Kernels::vaes, Kernels::openssl}) {
+        const std::string name =
+            fmt::format("block/{}/{}/{}", verb, cipher_name(cipher), kernels_name(kernels));
+        each_size(
+            benchmark::RegisterBenchmark(name.c_str(), key_per_block, cipher, kernels, seals));
+      }
+    }
+  }
+  return true;
+}
+
+const bool kRegistered = register_all();
+
+}  // namespace
+}  // namespace horus

@@ -1,0 +1,274 @@
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+#include <functional>
+
+#include "unit/blocks/fixture.h"
+
+namespace horus {
+namespace {
+
+#ifdef HORUS_SANITIZED
+constexpr bool kSanitized = true;
+#else
+constexpr bool kSanitized = false;
+#endif
+
+// Every operation of an engine. The buffers stay where they are when the secrets in them change.
+struct Workout {
+  Workout(size_t count, size_t misalignment)
+      : keys(64 * count), data(count * kBlockBytes + misalignment), jobs(count) {
+    for (size_t i = 0; i < count; ++i) {
+      jobs[i].in = jobs[i].out = &data[misalignment + i * kBlockBytes];
+    }
+  }
+
+  void load(uint64_t seed) {
+    std::ranges::copy(seeded_bytes(seed, parent.size()), parent.begin());
+    std::ranges::copy(seeded_bytes(seed + 1, data.size()), data.begin());
+    if (seed < 2) std::ranges::fill(data, seed == 0 ? 0x00 : 0xff);
+    for (BlockJob& job : jobs) {
+      std::memcpy(job.iv.data(), job.in, kGcmNonceBytes);
+      std::memcpy(job.associated.data(), job.in + 16, kGcmAssociatedBytes);
+    }
+  }
+
+  void run(Engine& engine) {
+    engine.prepare(parent, prepared);
+    engine.derive(prepared, {.purpose = 1, .level = 3, .key_bytes = 32}, 0xfffffffd, keys);
+    engine.prepare(ByteView(keys).last(32), prepared);
+    engine.derive(prepared, {.purpose = 3, .level = 4, .key_bytes = 64}, 0xfffffffd, keys);
+    engine.xts(Direction::encrypt, keys, jobs);
+    engine.gcm_seal(keys, jobs);
+    opened = engine.gcm_open(keys, jobs);
+    std::swap(jobs.front().iv, jobs.back().iv);
+    engine.xts(Direction::decrypt, keys, jobs);
+    engine.gcm_seal(keys, jobs);
+  }
+
+  [[nodiscard]] Bytes results() const {
+    Bytes all = concat({keys, data});
+    for (const BlockJob& job : jobs) all.insert(all.end(), job.tag.begin(), job.tag.end());
+    return all;
+  }
+
+  Bytes parent = Bytes(kNodeKeyBytes);
+  Bytes prepared = Bytes(kPreparedKeyBytes);
+  Bytes keys;
+  Bytes data;
+  std::vector<BlockJob> jobs;
+  size_t opened = 0;
+};
+
+TEST(Vaes, MatchesOpensslBitForBit) {
+  const auto engine = make_vaes_engine();
+  if (!engine) GTEST_SKIP() << "no VAES here";
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    Workout ours(1 + seed % 13, seed % 32);
+    Workout theirs(1 + seed % 13, seed % 32);
+    ours.load(seed);
+    theirs.load(seed);
+    ours.run(*engine);
+    theirs.run(*make_openssl_engine());
+    ASSERT_EQ(ours.opened, ours.jobs.size());
+    ASSERT_TRUE(ours.results() == theirs.results()) << "seed " << seed;
+  }
+}
+
+TEST(KernelsDeathTest, TheVariableAndTheSettingSelectOpenssl) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // a new process, as the choice is made once
+  const auto choose = [](const char* variable, bool setting) {
+    setenv("HORUS_CRYPTO", variable, 1);
+    if (setting) use_openssl_only();
+    _exit(static_cast<int>(default_kernels()));
+  };
+  const int openssl = static_cast<int>(Kernels::openssl);
+  const int best = static_cast<int>(make_vaes_engine() ? Kernels::vaes : Kernels::openssl);
+  EXPECT_EXIT(choose("auto", false), testing::ExitedWithCode(best), "");
+  EXPECT_EXIT(choose("auto", true), testing::ExitedWithCode(openssl), "");
+  EXPECT_EXIT(choose("openssl", false), testing::ExitedWithCode(openssl), "");
+  EXPECT_EXIT(choose("opensl", false), testing::ExitedWithCode(openssl), "neither auto nor");
+}
+
+#if defined(__x86_64__)
+
+// Every general register, the flags and the instruction pointer, after each instruction.
+std::vector<greg_t> trace_of(const std::function<void()>& work) {
+  static std::vector<greg_t> trace;
+  trace.clear();
+  trace.reserve(2'000'000);
+  struct sigaction record{};
+  record.sa_flags = SA_SIGINFO;
+  record.sa_sigaction = [](int, siginfo_t*, void* context) {
+    const greg_t* registers = static_cast<ucontext_t*>(context)->uc_mcontext.gregs;
+    trace.insert(trace.end(), registers, registers + REG_EFL + 1);
+  };
+  struct sigaction before{};
+  sigaction(SIGTRAP, &record, &before);
+  asm volatile(
+      "xor %%eax, %%eax; xor %%ecx, %%ecx; xor %%edx, %%edx; xor %%esi, %%esi; xor %%edi, %%edi\n"
+      "xor %%r8, %%r8; xor %%r9, %%r9; xor %%r10, %%r10; xor %%r11, %%r11\n"
+      "xor %%ebx, %%ebx; xor %%r12, %%r12; xor %%r13, %%r13; xor %%r14, %%r14; xor %%r15, %%r15\n"
+      "pushfq; orq $0x100, (%%rsp); popfq" ::
+          : "rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "rbx", "r12", "r13", "r14",
+            "r15", "memory", "cc");
+  work();
+  asm volatile("pushfq; andq $~0x100, (%%rsp); popfq" ::: "memory", "cc");
+  sigaction(SIGTRAP, &before, nullptr);
+  return trace;
+}
+
+// A branch or an address can depend on a secret only if a general register or a flag does.
+TEST(Vaes, NoGeneralRegisterDependsOnKeysOrData) {
+  const auto engine = make_vaes_engine();
+  if (!engine || kSanitized) GTEST_SKIP() << "needs VAES, and no sanitizer";
+  Workout workout(1, 0);
+  workout.run(*engine);
+  std::vector<std::vector<greg_t>> traces(3);
+  uint64_t seed = 0;
+  for (std::vector<greg_t>& trace : traces) {
+    workout.load(seed++);
+    trace = trace_of([&] {
+      engine->prepare(workout.parent, workout.prepared);
+      engine->derive(workout.prepared, {.purpose = 3, .level = 1, .key_bytes = 64}, 9,
+                     workout.keys);
+      engine->xts(Direction::encrypt, workout.keys, workout.jobs);
+      engine->xts(Direction::decrypt, workout.keys, workout.jobs);
+      engine->gcm_seal(workout.keys, workout.jobs);
+      workout.opened = engine->gcm_open(workout.keys, workout.jobs);
+    });
+    ASSERT_GT(trace.size(), 10'000 * (REG_EFL + 1));
+    ASSERT_TRUE(trace == traces.front());
+  }
+}
+
+#endif
+
+class Residue : public EachVariant {};
+INSTANTIATE_TEST_SUITE_P(, Residue, testing::ValuesIn(kVariants));
+
+TEST_P(Residue, TheStackDoesNotDependOnTheKeys) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer's frames are deeper than what is wiped";
+  static std::function<void()> work;
+  const auto engine = make_engine(kernels);
+  Workout workout(5, 0);
+  workout.run(*engine);
+  work = [&] {
+    workout.run(*engine);
+    engine->forget();
+  };
+  Bytes stack(256 * kKiB);
+  std::vector<Bytes> left(3);  // the first run also binds symbols
+  uint64_t seed = 0;
+  for (Bytes& snapshot : left) {
+    workout.load(seed++);
+    wipe(stack);
+    ucontext_t back{};
+    ucontext_t there{};
+    getcontext(&there);
+    there.uc_stack = {.ss_sp = stack.data(), .ss_size = stack.size()};
+    there.uc_link = &back;
+    makecontext(&there, [] { work(); }, 0);
+    swapcontext(&back, &there);
+    snapshot = stack;
+  }
+  EXPECT_FALSE(all_zero(left[1]));
+  EXPECT_TRUE(left[1] == left[2]);
+}
+
+// Finds 8-byte pieces of keys anywhere in this process. It keeps them inverted, and has them made
+// in a child, so that it does not find its own.
+class KeyFinder {
+ public:
+  explicit KeyFinder(const std::function<Bytes()>& make_keys) {
+    std::array<int, 2> ends{};
+    HORUS_CHECK(pipe(ends.data()) == 0);
+    const pid_t child = fork();
+    if (child == 0) {
+      Bytes keys = make_keys();
+      for (uint8_t& byte : keys) byte = ~byte;
+      _exit(write(ends[1], keys.data(), keys.size()) < 0 ? 1 : 0);
+    }
+    close(ends[1]);
+    for (uint64_t piece = 0; read(ends[0], &piece, sizeof(piece)) > 0;) pieces_.push_back(piece);
+    close(ends[0]);
+    waitpid(child, nullptr, 0);
+    std::ranges::sort(pieces_);
+    for (const uint64_t piece : pieces_) maybe_[piece % maybe_.size()] = 1;
+  }
+
+  [[nodiscard]] size_t count() const {
+    size_t found = 0;
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+      if (line.find(" rw") == std::string::npos) continue;
+      const uint64_t end = std::stoull(line.substr(line.find('-') + 1), nullptr, 16);
+      found += count_in(std::stoull(line, nullptr, 16), end);
+    }
+    return found;
+  }
+
+ private:
+  [[nodiscard]] size_t count_in(uint64_t start, uint64_t end) const {
+    size_t found = 0;
+    const int memory = open("/proc/self/mem", O_RDONLY);
+    std::array<uint64_t, 512> page{};
+    const uint8_t* maybe = maybe_.data();
+    for (uint64_t at = start; at < end; at += sizeof(page)) {
+      if (pread(memory, page.data(), sizeof(page), static_cast<off_t>(at)) <= 0) break;
+      for (uint64_t& word : page) {
+        word = ~word;
+        if (maybe[word % kFilterSize] != 0 && std::ranges::binary_search(pieces_, word)) ++found;
+        word = 0;
+      }
+    }
+    close(memory);
+    return found;
+  }
+
+  static constexpr size_t kFilterSize = 65536;
+  std::vector<uint64_t> pieces_;
+  Bytes maybe_ = Bytes(kFilterSize);
+};
+
+TEST_P(Residue, NoKeyIsAnywhereInMemoryAfterAWipe) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer's memory is too large to search";
+  const TreeShape shape = *TreeShape::parse("64K,16K,4K");
+  const uint64_t seed = std::random_device()();
+  const auto make_root = [&] {
+    RootKey key;
+    std::minstd_rand random(seed);
+    for (uint8_t& byte : key.writable()) byte = random();
+    return key;
+  };
+  const KeyFinder finder([&] {
+    Bytes keys = copy(make_root().expose());
+    for (uint8_t level = 0; level <= shape.leaf_level(); ++level) {
+      const Cover all(shape, blocks(0, 48), level);
+      keys = concat({keys, RangeKeys::derive(all, cipher, make_root(), kernels).expose()});
+    }
+    return keys;
+  });
+
+  const auto ring = make_ring();
+  const Cover granted(shape, blocks(1, 41));
+  ASSERT_TRUE(ring->add_keys(kTree, RangeKeys::derive(granted, cipher, make_root(), kernels)));
+  ASSERT_TRUE(ring->add_root(kOtherTree, shape, make_root()));
+  Bytes plain(40 * kBlockBytes);
+  Bytes stored(40 * kGcmStoredBlockBytes);
+  for (const TreeId tree : {kTree, kOtherTree}) {
+    const BlockCodec codec(layout_for(cipher), *ring, tree);
+    ASSERT_EQ(codec.seal(tree, 1, plain, stored), std::nullopt);
+    ASSERT_EQ(codec.open(1, stored, plain), std::nullopt);
+  }
+  EXPECT_GT(finder.count(), 0);
+  ring->wipe();
+  EXPECT_EQ(finder.count(), 0);
+}
+
+}  // namespace
+}  // namespace horus

@@ -1,0 +1,1 @@
+horus_unit_test(io horus_io Threads::Threads)

@@ -28,6 +28,8 @@ struct Identity {
 Result<Identity> parse_identity(std::string_view pem);
 // Warns if others can read the file.
 Result<Identity> load_identity(const std::string& path);
+// With an empty `chain`, the file waits for a certificate to be appended.
+SecretBytes encode_identity(const Identity& identity);
 
 // Someone to seal a lockbox or a ticket to.
 struct Recipient {
@@ -42,6 +44,7 @@ struct Recipient {
 Result<Recipient> load_recipient(const std::string& path);
 // kds.pub. Refuses anything else.
 Result<Recipient> load_kds_recipient(const std::string& path);
+Recipient recipient_of(const OwnerKeys& keys);
 std::string encode_recipient(const Recipient& recipient);
 
 // 16 hex digits that name a lockbox key in reports.

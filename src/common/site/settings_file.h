@@ -11,8 +11,8 @@
 namespace horus {
 
 // One table of a TOML file, read strictly. Ask for every key that you know, then call `finish` on
-// the top section. Getters never fail: a bad value reads as absent, and `finish` reports it, or
-// else any key that nobody asked for, as "FILE:LINE: cause". Use no value before that.
+// the top section. Getters never fail: a bad value reads as absent. `finish` reports any key that
+// nobody asked for, or else the first bad value, as "FILE:LINE: cause". Use no value before that.
 class Section {
  public:
   static Result<Section> load(const std::string& path);
@@ -46,5 +46,9 @@ class Section {
   std::shared_ptr<File> file_;
   size_t table_;
 };
+
+// Values for the settings files that the tool writes.
+std::string toml_quoted(std::string_view text);
+std::string toml_list(const std::vector<std::string>& texts);
 
 }  // namespace horus

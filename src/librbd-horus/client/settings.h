@@ -32,6 +32,7 @@ struct ClientSettings {
   std::string ca_file;
   std::string trusted_owners_file;
   std::vector<std::string> kds;  // "HOST:PORT" or "[IPV6]:PORT", not resolved
+  int64_t kds_timeout_seconds = 5;
   VaultSettings vault;
 
   // Refuse data I/O unless the image is Horus. The default is already applied.

@@ -1,0 +1,144 @@
+#include "common/site/certificate.h"
+
+#include <ctime>
+
+#include "common/base/text.h"
+#include "common/site/pem.h"
+#include "common/site/x509.h"
+
+namespace horus {
+namespace {
+
+std::vector<std::string> attributes(const X509_NAME* name, int nid) {
+  std::vector<std::string> values;
+  for (int at = X509_NAME_get_index_by_NID(name, nid, -1); at >= 0;
+       at = X509_NAME_get_index_by_NID(name, nid, at)) {
+    uint8_t* utf8 = nullptr;
+    const int size =
+        ASN1_STRING_to_UTF8(&utf8, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(name, at)));
+    values.emplace_back(text_of({utf8, static_cast<size_t>(std::max(size, 0))}));
+    OPENSSL_free(utf8);
+  }
+  return values;
+}
+
+Result<Role> role_of(const X509_NAME* subject) {
+  const auto units = attributes(subject, NID_organizationalUnitName);
+  const auto is = [&](Role role) { return std::ranges::count(units, role_unit(role)) > 0; };
+  if (is(Role::server) && (is(Role::owner) || is(Role::client))) {
+    return fail(ErrorKind::invalid, "the certificate claims two roles; issue one for each");
+  }
+  if (is(Role::server)) return Role::server;
+  return is(Role::owner) ? Role::owner : Role::client;
+}
+
+Result<UnixSeconds> seconds_of(const ASN1_TIME* time) {
+  std::tm utc{};
+  if (ASN1_TIME_to_tm(time, &utc) != 1) {
+    return fail(ErrorKind::invalid, "the certificate's dates are damaged");
+  }
+  return timegm(&utc);
+}
+
+Result<std::vector<Bytes>> load_all(const std::string& path, std::string_view label,
+                                    bool (*well_formed)(ByteView)) {
+  std::vector<Bytes> found;
+  for (const PemBlock& block : HORUS_TRY(load_pem(path))) {
+    if (block.label != label) continue;
+    if (!well_formed(block.content.expose())) {
+      return block.fault("this block is damaged; copy the file again").within(path);
+    }
+    found.push_back(concat({block.content.expose()}));
+  }
+  if (found.empty()) return fail(ErrorKind::invalid, "{}: holds no {} block", path, label);
+  return found;
+}
+
+void free_stack(STACK_OF(X509) * stack) { sk_X509_pop_free(stack, X509_free); }
+using CertStack = x509::Owned<STACK_OF(X509), free_stack>;
+
+CertStack stack_of(const std::vector<Bytes>& certificates) {
+  CertStack stack(sk_X509_new_null());
+  for (const Bytes& der : certificates) {
+    if (x509::Cert cert = x509::decode_cert(der)) sk_X509_push(stack.get(), cert.release());
+  }
+  return stack;
+}
+
+}  // namespace
+
+std::string_view role_name(Role role) {
+  if (role == Role::server) return "server";
+  return role == Role::owner ? "owner" : "client";
+}
+
+std::string_view role_unit(Role role) {
+  if (role == Role::server) return "horus-kds";
+  return role == Role::owner ? "horus-owner" : "horus-client";
+}
+
+Result<Certificate> Certificate::parse(ByteView der) {
+  const x509::Cert cert = x509::decode_cert(der);
+  if (!cert) return fail(ErrorKind::invalid, "the certificate is damaged");
+  const X509_NAME* subject = X509_get_subject_name(cert.get());
+  const auto names = attributes(subject, NID_commonName);
+  if (names.size() != 1 || names[0].empty()) {
+    return fail(ErrorKind::invalid, "the certificate's subject needs exactly one common name (CN)");
+  }
+  const ASN1_INTEGER* serial = X509_get0_serialNumber(cert.get());
+  Certificate parsed{
+      .der = concat({der}),
+      .name = names[0],
+      .issuer = join(attributes(X509_get_issuer_name(cert.get()), NID_commonName), ", "),
+      .serial =
+          to_hex({ASN1_STRING_get0_data(serial), static_cast<size_t>(ASN1_STRING_length(serial))})};
+  parsed.role = HORUS_TRY(role_of(subject));
+  parsed.not_before = HORUS_TRY(seconds_of(X509_get0_notBefore(cert.get())));
+  parsed.not_after = HORUS_TRY(seconds_of(X509_get0_notAfter(cert.get())));
+  return parsed;
+}
+
+Status Certificate::check_dates(UnixSeconds now) const {
+  if (now < not_before) {
+    return fail(ErrorKind::denied,
+                "the certificate of '{}' is not valid until {}, and this host's clock says {}; "
+                "check the clock",
+                name, format_time(not_before), format_time(now));
+  }
+  if (now > not_after) {
+    return fail(ErrorKind::denied,
+                "the certificate of '{}' expired at {}, and this host's clock says {}; renew it "
+                "with 'rbd-horus pki renew'",
+                name, format_time(not_after), format_time(now));
+  }
+  return {};
+}
+
+Result<std::vector<Bytes>> load_certificates(const std::string& path) {
+  return load_all(path, kCertificateLabel,
+                  [](ByteView der) { return x509::decode_cert(der) != nullptr; });
+}
+
+Result<std::vector<Bytes>> load_revocation_lists(const std::string& path) {
+  return load_all(path, kRevocationListLabel,
+                  [](ByteView der) { return x509::decode_crl(der) != nullptr; });
+}
+
+Status check_chain(const std::vector<Bytes>& chain, const std::vector<Bytes>& authorities) {
+  const CertStack offered = stack_of(chain);
+  const CertStack trusted = stack_of(authorities);
+  const x509::Owned<X509_STORE_CTX, X509_STORE_CTX_free> check(X509_STORE_CTX_new());
+  X509* leaf = sk_X509_value(offered.get(), 0);
+  if (leaf == nullptr || !check ||
+      X509_STORE_CTX_init(check.get(), nullptr, leaf, offered.get()) != 1) {
+    return fail(ErrorKind::invalid, "the certificate is damaged");
+  }
+  X509_STORE_CTX_set0_trusted_stack(check.get(), trusted.get());
+  X509_STORE_CTX_set_flags(check.get(), X509_V_FLAG_PARTIAL_CHAIN);
+  if (X509_verify_cert(check.get()) == 1) return {};
+  ERR_clear_error();
+  return fail(ErrorKind::denied, "{}",
+              X509_verify_cert_error_string(X509_STORE_CTX_get_error(check.get())));
+}
+
+}  // namespace horus

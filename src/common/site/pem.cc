@@ -1,0 +1,99 @@
+#include "common/site/pem.h"
+
+#include <algorithm>
+
+#include "common/base/file.h"
+#include "common/base/range.h"
+#include "common/site/secret_text.h"
+
+namespace horus {
+namespace {
+
+constexpr size_t kMaxFileBytes = 4 * kMiB;
+constexpr size_t kMaxBlocks = 1024;
+constexpr size_t kMaxLabelBytes = 64;
+constexpr size_t kLineWidth = 64;
+constexpr std::string_view kBegin = "-----BEGIN ";
+constexpr std::string_view kDashes = "-----";
+
+// Removes one block, which starts after its kBegin, from `text`.
+Status take_block(std::string_view& text, PemBlock& block) {
+  const size_t label_end = text.substr(0, kMaxLabelBytes).find(kDashes);
+  if (label_end == std::string_view::npos || text.find('\n') < label_end) {
+    return block.fault("this BEGIN line is damaged");
+  }
+  block.label = text.substr(0, label_end);
+  text.remove_prefix(label_end + kDashes.size());
+  const std::string last = fmt::format("-----END {}-----", block.label);
+  const std::string_view body = text.substr(0, text.find(kDashes));
+  text.remove_prefix(body.size());
+  if (!text.starts_with(last)) return block.fault("this block is cut short; copy the file again");
+  text.remove_prefix(last.size());
+
+  if (block.label.starts_with("ENCRYPTED") || body.find("Proc-Type:") != std::string_view::npos) {
+    return block.fault("this key has a passphrase; remove it with 'openssl pkey'");
+  }
+  auto content = secret_from_base64(body);
+  if (!content) return block.fault("this block is damaged; copy the file again");
+  block.content = std::move(*content);
+  return {};
+}
+
+}  // namespace
+
+Error PemBlock::fault(std::string_view cause) const {
+  return fail(ErrorKind::invalid, "line {}: {}", line, cause);
+}
+
+Result<std::vector<PemBlock>> parse_pem(std::string_view text) {
+  std::vector<PemBlock> blocks;
+  size_t line = 1;
+  const char* counted = text.data();
+  for (size_t begin = text.find(kBegin); begin != std::string_view::npos;
+       begin = text.find(kBegin)) {
+    text.remove_prefix(begin + kBegin.size());
+    line += std::count(std::exchange(counted, text.data()), text.data(), '\n');
+    PemBlock& block = blocks.emplace_back(PemBlock{.line = line});
+    if (blocks.size() > kMaxBlocks) return block.fault("the limit is 1024 blocks in a file");
+    HORUS_TRY(take_block(text, block));
+  }
+  if (blocks.empty()) {
+    return fail(ErrorKind::invalid, "not a PEM file: it has no line that starts with -----BEGIN");
+  }
+  return blocks;
+}
+
+Result<SecretBytes> read_pem_text(const std::string& path) {
+  return read_secret_text(path, kMaxFileBytes);
+}
+
+Result<std::vector<PemBlock>> load_pem(const std::string& path) {
+  const SecretBytes text = HORUS_TRY(read_pem_text(path));
+  return parse_pem(text_of(text.expose())).within(path);
+}
+
+PemWriter& PemWriter::add(std::string_view label, ByteView content) {
+  const SecretBytes digits = secret_to_base64(content);
+  std::vector<ByteView> lines;
+  for (size_t at = 0; at < digits.size(); at += kLineWidth) {
+    lines.push_back(digits.expose().subspan(at, std::min(kLineWidth, digits.size() - at)));
+    lines.push_back(bytes_of("\n"));
+  }
+  add_text(fmt::format("-----BEGIN {}-----\n", label));
+  pieces_.push_back(secret_concat(lines));
+  return add_text(fmt::format("-----END {}-----\n", label));
+}
+
+PemWriter& PemWriter::add_text(std::string_view text) {
+  pieces_.push_back(SecretBytes::copy_of(bytes_of(text)));
+  return *this;
+}
+
+SecretBytes PemWriter::finish() const {
+  std::vector<ByteView> views;
+  views.reserve(pieces_.size());
+  for (const SecretBytes& piece : pieces_) views.push_back(piece.expose());
+  return secret_concat(views);
+}
+
+}  // namespace horus

@@ -1,0 +1,215 @@
+#include "common/site/vault.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "common/base/file.h"
+#include "common/base/range.h"
+#include "common/base/text.h"
+#include "common/site/http.h"
+#include "common/site/paths.h"
+#include "common/site/secret_text.h"
+
+namespace horus {
+namespace {
+
+constexpr size_t kMaxTokenBytes = 16 * kKiB;
+constexpr int kAttempts = 3;
+constexpr std::chrono::milliseconds kPause(250);
+
+bool is_one_word(std::string_view text) {
+  return std::ranges::all_of(text, [](char c) { return c > ' ' && c < '\x7f'; });
+}
+
+// Safe inside a URL's path, a header and a JSON string.
+bool is_plain(std::string_view text) {
+  return is_one_word(text) && text.find_first_of("\"\\?#%") == std::string_view::npos &&
+         text.find("..") == std::string_view::npos;
+}
+
+// The raw string that follows the first string `name` in `json`. A JSON library would scatter
+// copies of the plaintext over the heap, and Vault escapes nothing in base64.
+std::string_view string_after(std::string_view json, std::string_view name) {
+  bool wanted = false;
+  for (size_t open = json.find('"'); open != std::string_view::npos; open = json.find('"')) {
+    size_t close = open + 1;
+    while (close < json.size() && json[close] != '"') close += json[close] == '\\' ? 2 : 1;
+    if (close >= json.size()) break;
+    const std::string_view text = json.substr(open + 1, close - open - 1);
+    if (wanted) return text;
+    wanted = text == name;
+    json.remove_prefix(close + 1);
+  }
+  return "";
+}
+
+// Vault's first error, on one line.
+std::string complaint_in(const HttpReply& reply) {
+  std::string text(string_after(text_of(reply.body.expose()), "errors"));
+  for (const std::string_view escape : {"\\n\\t* ", "\\n", "\\t"}) {
+    for (size_t at = text.find(escape); at != std::string::npos; at = text.find(escape, at)) {
+      text.replace(at, escape.size(), " ");
+    }
+  }
+  return trim(text).empty() ? fmt::format("HTTP status {}", reply.status) : std::string(trim(text));
+}
+
+Error failure_of(const HttpReply& reply) {
+  const std::string complaint = complaint_in(reply);
+  switch (reply.status) {
+    case 400:
+      return fail(ErrorKind::denied, "{}; check the key's name and versions", complaint);
+    case 401:
+    case 403:
+      return fail(ErrorKind::denied, "{}; the token has expired, or its policy lacks this key",
+                  complaint);
+    case 404:
+      return fail(ErrorKind::not_found, "{}; check 'mount' and 'namespace'", complaint);
+    case 307:
+      return fail(ErrorKind::unavailable, "this node is a standby; name the active one");
+    default:
+      return Error{ErrorKind::unavailable, complaint};
+  }
+}
+
+// A replica that is behind, a rate limit, or a change of leader.
+bool passes_by_itself(unsigned status) {
+  return status == 412 || status == 429 || status == 500 || status == 502 || status == 504;
+}
+
+class Transit final : public KeyWrapper {
+ public:
+  Transit(VaultSettings settings, HttpServer server)
+      : settings_(std::move(settings)), server_(std::move(server)) {}
+
+  [[nodiscard]] std::string key_name() const override { return settings_.key; }
+
+  Result<std::string> wrap(ByteView secret) override {
+    const SecretBytes text = secret_to_base64(secret);
+    const SecretBytes wrapped =
+        HORUS_TRY(call("encrypt", "plaintext", text.expose(), "ciphertext").within(where()));
+    return std::string(text_of(wrapped.expose()));
+  }
+
+  Result<SecretBytes> unwrap(std::string_view wrapped) override {
+    if (!is_plain(wrapped)) return fail(ErrorKind::corrupt, "Vault's ciphertext is damaged");
+    const SecretBytes text =
+        HORUS_TRY(call("decrypt", "ciphertext", bytes_of(wrapped), "plaintext").within(where()));
+    auto secret = secret_from_base64(text_of(text.expose()));
+    if (!secret) return fail(ErrorKind::unavailable, "{}: its reply is not base64", where());
+    return std::move(*secret);
+  }
+
+ private:
+  [[nodiscard]] std::string where() const {
+    return fmt::format("Vault at {}, key '{}'", settings_.address, settings_.key);
+  }
+
+  [[nodiscard]] Result<SecretBytes> token() const {
+    SecretBytes raw;
+    if (!settings_.token_file.empty()) {
+      raw = HORUS_TRY(read_secret_text(settings_.token_file, kMaxTokenBytes));
+    } else if (const char* variable = secure_getenv("VAULT_TOKEN")) {
+      raw = SecretBytes::copy_of(bytes_of(variable));
+    }
+    const std::string_view word = trim(text_of(raw.expose()));
+    if (word.empty() || !is_one_word(word)) {
+      return fail(ErrorKind::denied, "no token; put it alone in 'token_file', or in VAULT_TOKEN");
+    }
+    return SecretBytes::copy_of(bytes_of(word));
+  }
+
+  [[nodiscard]] Result<SecretBytes> request(std::string_view action, std::string_view field,
+                                            ByteView value) const {
+    const std::string opening = fmt::format(R"({{"{}":")", field);
+    const SecretBytes body = secret_concat({bytes_of(opening), value, bytes_of("\"}")});
+    std::string head = fmt::format(
+        "POST /v1/{}/{}/{} HTTP/1.1\r\nHost: {}\r\nConnection: close\r\n"
+        "Content-Type: application/json\r\nContent-Length: {}\r\nX-Vault-Request: true\r\n",
+        settings_.mount, action, settings_.key, server_.address.to_string(), body.size());
+    if (!settings_.vault_namespace.empty()) {
+      head += fmt::format("X-Vault-Namespace: {}\r\n", settings_.vault_namespace);
+    }
+    const SecretBytes word = HORUS_TRY(token());
+    return secret_concat({bytes_of(head), bytes_of("X-Vault-Token: "), word.expose(),
+                          bytes_of("\r\n\r\n"), body.expose()});
+  }
+
+  [[nodiscard]] Result<SecretBytes> call(std::string_view action, std::string_view field,
+                                         ByteView value, std::string_view answer_field) const {
+    const SecretBytes bytes = HORUS_TRY(request(action, field, value));
+    HttpReply reply = HORUS_TRY(http_exchange(server_, bytes.expose()));
+    for (int attempt = 1; attempt < kAttempts && passes_by_itself(reply.status); ++attempt) {
+      std::this_thread::sleep_for(kPause * attempt);
+      reply = HORUS_TRY(http_exchange(server_, bytes.expose()));
+    }
+    if (reply.status != 200) return failure_of(reply);
+    const std::string_view answer = string_after(text_of(reply.body.expose()), answer_field);
+    if (answer.empty() || !is_plain(answer)) {
+      return fail(ErrorKind::unavailable, "its reply has no {}", answer_field);
+    }
+    return SecretBytes::copy_of(bytes_of(answer));
+  }
+
+  VaultSettings settings_;
+  HttpServer server_;
+};
+
+Result<HttpServer> server_of(const VaultSettings& settings) {
+  std::string_view rest = settings.address;
+  if (rest.empty()) {
+    return fail(ErrorKind::invalid,
+                "Vault has no address; set VAULT_ADDR, or 'address' in [vault]");
+  }
+  HttpServer server{.tls = rest.starts_with("https://"),
+                    .ca_file = settings.ca_file,
+                    .timeout = std::chrono::seconds(settings.timeout_seconds)};
+  if (!server.tls && !rest.starts_with("http://")) {
+    return fail(ErrorKind::invalid, "Vault's address must start with https://");
+  }
+  rest.remove_prefix(rest.find("//") + 2);
+  if (rest.ends_with('/')) rest.remove_suffix(1);
+  const auto address = HostPort::parse(rest, server.tls ? 443 : 80);
+  if (!address) return fail(ErrorKind::invalid, "Vault's address must be https://HOST:PORT");
+  server.address = *address;
+  if (!server.tls && !address->is_loopback()) {
+    return fail(ErrorKind::invalid, "{} would carry keys over the network in the clear; use https",
+                settings.address);
+  }
+  return server;
+}
+
+}  // namespace
+
+void VaultSettings::read(Section& section) {
+  address = section.text("address").value_or(address);
+  ca_file = section.path("ca").value_or(ca_file);
+  token_file = section.path("token_file").value_or(token_file);
+  vault_namespace = section.text("namespace").value_or(vault_namespace);
+  mount = section.text("mount").value_or(mount);
+  key = section.text("key").value_or(key);
+  timeout_seconds = section.duration("timeout").value_or(timeout_seconds);
+  if (timeout_seconds == 0) section.reject("timeout", "must be at least 1s");
+}
+
+void VaultSettings::read_environment() {
+  for (const auto& [name, field] : {std::pair{"VAULT_ADDR", &address},
+                                    {"VAULT_CACERT", &ca_file},
+                                    {"VAULT_NAMESPACE", &vault_namespace}}) {
+    if (std::string value = environment(name); !value.empty()) *field = std::move(value);
+  }
+}
+
+Result<std::shared_ptr<KeyWrapper>> make_vault_client(const VaultSettings& settings) {
+  if (settings.key.empty() || !is_plain(settings.key) ||
+      settings.key.find('/') != std::string::npos) {
+    return fail(ErrorKind::invalid, "'{}' is not the name of a Vault key", settings.key);
+  }
+  if (settings.mount.empty() || !is_plain(settings.mount) || !is_plain(settings.vault_namespace)) {
+    return fail(ErrorKind::invalid, "Vault's 'mount' and 'namespace' must be plain paths");
+  }
+  HttpServer server = HORUS_TRY(server_of(settings));
+  return std::make_shared<Transit>(settings, std::move(server));
+}
+
+}  // namespace horus

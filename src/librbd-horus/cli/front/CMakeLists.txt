@@ -1,0 +1,5 @@
+horus_folder_sources(sources)
+add_executable(rbd-front ${sources})
+set_target_properties(rbd-front PROPERTIES OUTPUT_NAME rbd)
+target_link_libraries(rbd-front PRIVATE horus_cli)
+install(TARGETS rbd-front DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/horus COMPONENT client)

@@ -1,0 +1,139 @@
+#include <rbd/features.h>
+
+#include <algorithm>
+
+#include "common/base/text.h"
+#include "common/header/client_names.h"
+#include "librbd-horus/cli/verb.h"
+#include "librbd-horus/ops/change.h"
+#include "librbd-horus/ops/grant_file.h"
+
+namespace horus::cli {
+namespace {
+
+Result<std::vector<Grant>> grants_asked(const Call& call) {
+  const UnixSeconds now = unix_now();
+  Grant grant{.client = call.text("CLIENT")};
+  grant.from = HORUS_TRY(call.networks("--from"));
+  if (const auto seconds = HORUS_TRY(call.duration("--expires"))) grant.expires = now + *seconds;
+  if (call.has("--file")) {
+    if (call.has("CLIENT") || call.has("--range") || call.has("--ranks") || call.has("--chunk")) {
+      return fail(ErrorKind::invalid, "with --file, the clients and ranges come from the file");
+    }
+    GrantFile file = HORUS_TRY(load_grant_file(call.text("--file"), grant, now));
+    for (const std::string& column : file.ignored_columns) {
+      Call::warn(fmt::format("{}: the column '{}' is ignored", call.text("--file"), column));
+    }
+    return std::move(file.grants);
+  }
+  if (!call.has("CLIENT")) return fail(ErrorKind::invalid, "name a CLIENT, or give --file");
+  for (const Range range : HORUS_TRY(call.ranges("--range"))) grant.coverage.add(range);
+  if (!call.has("--range")) grant.coverage.add(kWholeImage);
+  grant.ranks = HORUS_TRY(call.number("--ranks")).value_or(0);
+  grant.chunk = HORUS_TRY(call.size("--chunk")).value_or(0);
+  if (call.has("--ranks") && grant.ranks == 0) {
+    return fail(ErrorKind::invalid, "--ranks: give at least 1");
+  }
+  HORUS_TRY(grant.check());
+  return std::vector{grant};
+}
+
+bool has_several_clients(const Policy& policy) {
+  const std::vector<Grant>& grants = policy.grants();
+  return std::ranges::any_of(grants, [&](const Grant& grant) {
+    return grant.client != grants[0].client ||
+           (grant.ranks == 0 ? !is_plain_name(grant.client) : grant.ranks > 1);
+  });
+}
+
+void warn_of_surprises(const StoredImage& image, const Header& header, const Policy& policy,
+                       const std::vector<Grant>& added) {
+  const std::string spec = image.name().spec();
+  if (std::ranges::count(header.lockboxes, LockboxKind::kds, &Lockbox::kind) == 0) {
+    Call::warn(
+        fmt::format("no KDS can serve this grant until you run: rbd-horus lockbox add {} "
+                    "--kds-key kds.pub --identity FILE",
+                    spec));
+  }
+  const auto features = image.features();
+  if (features && (*features & RBD_FEATURE_EXCLUSIVE_LOCK) != 0 && has_several_clients(policy)) {
+    Call::warn(
+        fmt::format("{0} has the exclusive lock, so clients that write at the same time take "
+                    "slow turns; create such images with --image-shared, or run: rbd feature "
+                    "disable {0} object-map exclusive-lock",
+                    spec));
+  }
+  for (const Grant& grant : policy.grants()) {
+    if (grant.except.empty() || std::ranges::count(added, grant.client, &Grant::client) == 0) {
+      continue;
+    }
+    Call::warn(fmt::format("'{}' still leaves out {}; grant those by name to let them back in",
+                           grant.client, join(grant.except, ", ")));
+  }
+}
+
+std::string summary_of(const std::vector<Grant>& grants, const std::string& spec) {
+  const Grant& first = grants[0];
+  if (grants.size() > 1) return fmt::format("Made {} grants on {}.", grants.size(), spec);
+  const std::string part =
+      first.coverage.contains(kWholeImage) ? "all" : format_coverage(first.coverage);
+  const std::string ranks = first.ranks == 0 ? ""
+                                             : fmt::format(", in chunks of {} among {} ranks",
+                                                           format_size(first.chunk), first.ranks);
+  return fmt::format("Granted {} of {} to '{}'{}{}.", part, spec, first.client, ranks,
+                     first.expires ? ", until " + format_time(*first.expires) : "");
+}
+
+Status add_grants(Call& call, const ImageName& name, const std::vector<Grant>& grants) {
+  const Pool pool = HORUS_TRY(call.open_pool(name));
+  const StoredImage image = HORUS_TRY(StoredImage::open(pool, name.name, OpenMode::read_only));
+  HORUS_TRY(load_own_header(image));  // before anyone is asked for a passphrase
+  Owner owner(HORUS_TRY(call.credentials(name)));
+  Policy policy;
+  const Changed changed =
+      HORUS_TRY(change_image(image, owner, [&](const SignedHeader&, Draft& draft) -> Status {
+        draft.policy().end_expired(unix_now());
+        HORUS_TRY(draft.policy().add(grants));
+        policy = draft.policy();
+        return {};
+      }));
+  call.say(summary_of(grants, name.spec()));
+  warn_of_surprises(image, changed.header.fields(), policy, grants);
+  return {};
+}
+
+Status run(Call& call) {
+  const std::vector<Grant> grants = HORUS_TRY(grants_asked(call));
+  const ImageName name = HORUS_TRY(call.image());
+  return add_grants(call, name, grants).within(name.spec());
+}
+
+Verb describe() {
+  return {
+      .name = "grant",
+      .summary = "Let a client get keys from the KDS, for an image or ranges of it",
+      .details =
+          "Without a range, the grant is for the whole image, however it grows. Granting again "
+          "extends: no client loses a block or a second by it, and running I/O goes on. To take "
+          "something away, see 'ungrant' and 'revoke'.",
+      .parameters =
+          {kImage,
+           {"CLIENT", "", "the name in its certificate, or a pattern with * and ?"},
+           {"--range", "A..B", "bytes from A up to B, in multiples of 4K", Count::repeated},
+           {"--expires", "DURATION", "end the grant this long from now"},
+           {"--from", "CIDR", "only from this network", Count::repeated},
+           {"--ranks", "N", "{} in CLIENT is a rank r below N, which gets chunks r, r+N, ..."},
+           {"--chunk", "SIZE", "the size of one rank's chunk"},
+           {"--file", "FILE", "many grants in one change: CSV with columns client,start,end"}},
+      .shared = kCeph | kOwner,
+      .examples = {"rbd-horus grant rbd/disk node1 --range 0..256M --identity site/owner.pem",
+                   "rbd-horus grant vms/web 'hv-*' --from 10.1.0.0/16 --identity site/owner.pem",
+                   "rbd-horus grant hpc/out 'rank-{}' --ranks 512 --chunk 4M --expires 8h",
+                   "rbd-horus grant hpc/out --file grants.csv"},
+      .run = run};
+}
+
+const Registration kRegistration(describe);
+
+}  // namespace
+}  // namespace horus::cli

@@ -1,0 +1,1 @@
+horus_library(horus_pki horus_site)

@@ -114,6 +114,20 @@ Status list_existing(void* image, Range window, bool whole_objects, std::vector<
                      "cannot list the image's allocated extents");
 }
 
+// Before Ceph 16.2.8 the object map's answer left out a clone's parent, and librbd's version does
+// not tell one release of Ceph 16 from another. A missed extent would let `prune` lose data.
+Result<bool> object_map_is_enough(void* image) {
+  constexpr int kQuincy = 17;
+  int major = 0;
+  int minor = 0;
+  int extra = 0;
+  HORUS_REAL(rbd_version)(&major, &minor, &extra);
+  if (major > 1 || minor >= kQuincy) return true;
+  uint64_t overlap = 0;
+  HORUS_TRY(ceph_status(HORUS_REAL(rbd_get_overlap)(image, &overlap), "cannot get the overlap"));
+  return overlap == 0;
+}
+
 }  // namespace
 
 void ImageBlockStore::read(StoredOffset offset, MutableBytes out, int op_flags, Done done) {
@@ -179,16 +193,19 @@ Status ImageBlockStore::allocated(StoredExtent extent,
   // Asking each object costs time in proportion to the extent. The object map answers at once, but
   // Ceph 16 walks all of it, which costs time in proportion to the image.
   constexpr uint64_t kMostBytesByObject = 512 * kMiB;
-  constexpr uint64_t kWindowBytes = 4096 * kGiB;
+  constexpr uint64_t kWindowBytesByMap = 4096 * kGiB;
+  constexpr uint64_t kWindowBytesByObject = 16 * kGiB;
   const uint64_t start = to_bytes(extent.offset);
   const uint64_t size_now = to_bytes(HORUS_TRY(size()));
   if (start >= size_now) return {};
   const Range wanted{start, start + std::min(extent.length, size_now - start)};
+  const bool by_map = wanted.size() > kMostBytesByObject && HORUS_TRY(object_map_is_enough(image_));
 
   for (uint64_t next = wanted.start; next < wanted.end;) {
-    const Range window = wanted.clip({next, next + kWindowBytes});
+    const Range window =
+        wanted.clip({next, next + (by_map ? kWindowBytesByMap : kWindowBytesByObject)});
     std::vector<Range> found;
-    HORUS_TRY(list_existing(image_, window, wanted.size() > kMostBytesByObject, found));
+    HORUS_TRY(list_existing(image_, window, by_map, found));
     std::ranges::sort(found);
     for (const Range range : found) {
       const Range fresh = range.clip({next, window.end});

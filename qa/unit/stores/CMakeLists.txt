@@ -1,0 +1,1 @@
+horus_unit_test(stores horus_rbd)

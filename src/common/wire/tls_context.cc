@@ -1,0 +1,242 @@
+#include "common/wire/tls_context.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <openssl/x509.h>
+
+#include <new>
+
+#include "common/crypto/openssl.h"
+#include "common/wire/messages.h"
+
+namespace horus::wire {
+namespace {
+
+using OwnedContext = openssl::Owned<SSL_CTX, SSL_CTX_free>;
+using OwnedCertificate = openssl::Owned<X509, X509_free>;
+using OwnedList = openssl::Owned<X509_CRL, X509_CRL_free>;
+using OwnedKey = openssl::Owned<EVP_PKEY, EVP_PKEY_free>;
+using OwnedCheck = openssl::Owned<X509_STORE_CTX, X509_STORE_CTX_free>;
+
+// Bounds what a stranger can make a handshake hold.
+constexpr long kMaxChainBytes = 32 * kKiB;
+
+template <typename Owned, typename Parse>
+Owned from_der(ByteView der, Parse parse) {
+  const uint8_t* at = der.data();
+  return Owned(parse(nullptr, &at, static_cast<long>(der.size())));
+}
+
+Error setup_failure(std::string_view what) {
+  const char* reason = ERR_reason_error_string(ERR_peek_last_error());
+  ERR_clear_error();
+  return fail(ErrorKind::invalid, "TLS cannot use {}: {}", what,
+              reason == nullptr ? "unknown cause" : reason);
+}
+
+Result<Certificate> describe(X509* certificate) {
+  Bytes der(std::max(i2d_X509(certificate, nullptr), 0));
+  uint8_t* at = der.data();
+  i2d_X509(certificate, &at);
+  return Certificate::parse(der);
+}
+
+// What one side asks of the other's certificate.
+struct Rules {
+  bool server = false;
+  std::vector<OwnedList> revocation_lists;
+
+  [[nodiscard]] bool revoked(const STACK_OF(X509) * chain) const {
+    for (int i = 0; i < sk_X509_num(chain); ++i) {
+      for (const OwnedList& list : revocation_lists) {
+        X509_REVOKED* entry = nullptr;
+        if (X509_CRL_get0_by_cert(list.get(), &entry, sk_X509_value(chain, i)) == 1) return true;
+      }
+    }
+    return false;
+  }
+
+  // An X509_V_* code, which also chooses the alert that the peer gets.
+  [[nodiscard]] int judge(X509_STORE_CTX* check, Role role) const {
+    if (X509_verify_cert(check) != 1) {
+      const int code = X509_STORE_CTX_get_error(check);
+      return code == X509_V_OK ? X509_V_ERR_UNSPECIFIED : code;
+    }
+    if ((role == Role::server) == server) return X509_V_ERR_INVALID_PURPOSE;
+    return revoked(X509_STORE_CTX_get0_chain(check)) ? X509_V_ERR_CERT_REVOKED : X509_V_OK;
+  }
+
+  [[nodiscard]] std::string explain(int code, const Certificate& peer) const {
+    switch (code) {
+      case X509_V_ERR_INVALID_PURPOSE:
+        return fmt::format("is not a {}'s: its role is {}", server ? "client" : "KDS",
+                           role_name(peer.role));
+      case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT:
+      case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
+      case X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN:
+      case X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT:
+      case X509_V_ERR_CERT_SIGNATURE_FAILURE:
+        return fmt::format("is from an unknown CA ({}); check the CA file", peer.issuer);
+      case X509_V_ERR_CERT_HAS_EXPIRED:
+      case X509_V_ERR_CERT_NOT_YET_VALID:
+        return fmt::format("or its CA has expired or is not valid yet (it runs from {} to {})",
+                           format_time(peer.not_before), format_time(peer.not_after));
+      default:
+        return fmt::format("is refused: {}", X509_verify_cert_error_string(code));
+    }
+  }
+
+  [[nodiscard]] PeerCheck run(X509_STORE_CTX* check) const {
+    auto peer = describe(X509_STORE_CTX_get0_cert(check));
+    const int code = peer ? judge(check, peer->role) : X509_V_ERR_CERT_REJECTED;
+    if (code == X509_V_OK) return {.accepted = *std::move(peer)};
+    X509_STORE_CTX_set_error(check, code);
+    if (!peer) return {.refused = Error{ErrorKind::denied, peer.error().message}};
+    return {.refused = fail(ErrorKind::denied, "the certificate of '{}' {}", peer->name,
+                            explain(code, *peer))};
+  }
+};
+
+int check_peer(X509_STORE_CTX* check, void* rules) noexcept {
+  const auto* connection =
+      static_cast<SSL*>(X509_STORE_CTX_get_ex_data(check, SSL_get_ex_data_X509_STORE_CTX_idx()));
+  auto& outcome = *static_cast<PeerCheck*>(SSL_get_app_data(connection));
+  try {
+    outcome = static_cast<const Rules*>(rules)->run(check);
+  } catch (const std::exception&) {  // must not unwind through OpenSSL
+    X509_STORE_CTX_set_error(check, X509_V_ERR_OUT_OF_MEM);
+  }
+  return outcome.accepted ? 1 : 0;
+}
+
+const Bytes& protocol_list() {
+  static const Bytes list =
+      concat({Bytes{static_cast<uint8_t>(kProtocolName.size())}, bytes_of(kProtocolName)});
+  return list;
+}
+
+int choose_protocol(SSL* /*connection*/, const uint8_t** chosen, uint8_t* chosen_size,
+                    const uint8_t* offered, unsigned offered_size, void* /*unused*/) {
+  for (Reader in({offered, offered_size}); in.ok() && !in.finished();) {
+    const ByteView name = in.bytes(in.number<uint8_t>());
+    if (text_of(name) != kProtocolName) continue;
+    *chosen = name.data();
+    *chosen_size = name.size();
+    return SSL_TLSEXT_ERR_OK;
+  }
+  return SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+Status use_identity(SSL_CTX* context, const Identity& identity) {
+  for (const Bytes& der : identity.chain) {
+    const auto certificate = from_der<OwnedCertificate>(der, d2i_X509);
+    const bool is_leaf = &der == identity.chain.data();
+    if (!certificate || (is_leaf ? SSL_CTX_use_certificate(context, certificate.get())
+                                 : SSL_CTX_add1_chain_cert(context, certificate.get())) != 1) {
+      return setup_failure("the identity's certificate");
+    }
+  }
+  // With its type named, a key decodes in a fraction of the time.
+  const int type = EVP_PKEY_get_base_id(X509_get0_pubkey(SSL_CTX_get0_certificate(context)));
+  const auto key = from_der<OwnedKey>(identity.tls_key.expose(), [type](auto... arguments) {
+    return d2i_PrivateKey(type, arguments...);
+  });
+  if (!key || SSL_CTX_use_PrivateKey(context, key.get()) != 1) {
+    return setup_failure("the identity's private key");
+  }
+  return {};
+}
+
+Result<OwnedContext> make_context(const Identity& identity, const std::vector<Bytes>& authorities,
+                                  Rules& rules) {
+  OwnedContext owned(SSL_CTX_new(rules.server ? TLS_server_method() : TLS_client_method()));
+  SSL_CTX* context = owned.get();
+  // The suites are as strong as the keys that they carry. No session is ever resumed, so each
+  // connection has its certificates checked afresh.
+  if (context == nullptr || SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1 ||
+      SSL_CTX_set_ciphersuites(context, "TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256") !=
+          1 ||
+      SSL_CTX_set_num_tickets(context, 0) != 1) {
+    return setup_failure("version 1.3");
+  }
+  SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+  // Frames carry their length, so a connection that is cut cannot pass for a whole message.
+  SSL_CTX_set_options(context, SSL_OP_CLEANSE_PLAINTEXT | SSL_OP_IGNORE_UNEXPECTED_EOF);
+  SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
+  SSL_CTX_set_read_ahead(context, 1);
+  SSL_CTX_set_max_cert_list(context, kMaxChainBytes);
+  SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+  SSL_CTX_set_cert_verify_callback(context, check_peer, &rules);
+
+  X509_STORE* store = SSL_CTX_get_cert_store(context);
+  X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
+  for (const Bytes& der : authorities) {
+    const auto authority = from_der<OwnedCertificate>(der, d2i_X509);
+    if (!authority || X509_STORE_add_cert(store, authority.get()) != 1) {
+      return setup_failure("a CA certificate");
+    }
+  }
+  HORUS_TRY(use_identity(context, identity));
+  return owned;
+}
+
+}  // namespace
+
+struct TlsContext::State {
+  Rules rules;
+  OwnedContext context;
+};
+
+Result<TlsContext> TlsContext::for_client(const Identity& identity,
+                                          const std::vector<Bytes>& authorities) {
+  auto state = std::make_shared<State>();
+  state->context = HORUS_TRY(make_context(identity, authorities, state->rules));
+  const Bytes& protocols = protocol_list();
+  if (SSL_CTX_set_alpn_protos(state->context.get(), protocols.data(), protocols.size()) != 0) {
+    return setup_failure("the protocol's name");
+  }
+  return TlsContext(std::move(state));
+}
+
+Result<TlsContext> TlsContext::for_server(const Identity& identity,
+                                          const std::vector<Bytes>& authorities,
+                                          const std::vector<Bytes>& revocation_lists) {
+  auto state = std::make_shared<State>();
+  state->rules.server = true;
+  for (const Bytes& der : revocation_lists) {
+    auto list = from_der<OwnedList>(der, d2i_X509_CRL);
+    if (!list) return setup_failure("a revocation list");
+    state->rules.revocation_lists.push_back(std::move(list));
+  }
+  state->context = HORUS_TRY(make_context(identity, authorities, state->rules));
+  SSL_CTX_set_alpn_select_cb(state->context.get(), choose_protocol, nullptr);
+  return TlsContext(std::move(state));
+}
+
+SSL* TlsContext::new_connection(PeerCheck& check) const {
+  SSL* connection = SSL_new(state_->context.get());
+  if (connection == nullptr || SSL_set_app_data(connection, &check) != 1) {
+    SSL_free(connection);
+    throw std::bad_alloc();
+  }
+  if (state_->rules.server) {
+    SSL_set_accept_state(connection);
+  } else {
+    SSL_set_connect_state(connection);
+  }
+  return connection;
+}
+
+bool TlsContext::accepts_peer_of(SSL* connection) const {
+  const OwnedCheck check(X509_STORE_CTX_new());
+  const bool accepted =
+      check &&
+      X509_STORE_CTX_init(check.get(), SSL_CTX_get_cert_store(state_->context.get()),
+                          SSL_get0_peer_certificate(connection),
+                          SSL_get_peer_cert_chain(connection)) == 1 &&
+      state_->rules.run(check.get()).accepted;
+  ERR_clear_error();
+  return accepted;
+}
+
+}  // namespace horus::wire

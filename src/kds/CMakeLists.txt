@@ -1,0 +1,2 @@
+horus_library(horus_kds horus_wire)
+horus_add_folders()

@@ -1,0 +1,96 @@
+#include "kds/audit.h"
+
+#include <fcntl.h>
+
+#include <array>
+#include <cerrno>
+#include <charconv>
+#include <chrono>
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "kds/settings.h"
+
+namespace horus::kds {
+namespace {
+
+void add_key(std::string& json, std::string_view key) {
+  json += ",\"";
+  json += key;
+  json += "\":";
+}
+
+}  // namespace
+
+void add_field(std::string& json, std::string_view key, std::string_view text) {
+  add_key(json, key);
+  json += '"';
+  for (const char c : printable(text)) {
+    if (c == '"' || c == '\\') json += '\\';
+    json += c;
+  }
+  json += '"';
+}
+
+void add_field(std::string& json, std::string_view key, uint64_t number) {
+  add_key(json, key);
+  std::array<char, 20> digits{};
+  json.append(digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr);
+}
+
+Status AuditLog::open(const std::string& path) {
+  Descriptor file(path == kStandardOutput
+                      ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
+                      : ::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+  if (!file.valid()) {
+    return Error{ErrorKind::io, os_failure(errno, "cannot open the audit log " + path).message};
+  }
+  const std::lock_guard lock(mutex_);
+  file_ = std::move(file);
+  path_ = path;
+  return {};
+}
+
+bool AuditLog::write(std::string_view lines) {
+  const std::lock_guard lock(mutex_);
+  if (torn_) torn_ = ::write(file_.get(), "\n", 1) != 1;
+  while (!lines.empty()) {
+    const ssize_t count = ::write(file_.get(), lines.data(), lines.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) {
+      const Error error = os_failure(errno, "cannot write the audit log " + path_);
+      if (!failing_.exchange(true)) log::error("{}", error.message);
+      return false;
+    }
+    torn_ = lines[count - 1] != '\n';
+    lines.remove_prefix(count);
+  }
+  failing_.store(false, std::memory_order_relaxed);
+  return true;
+}
+
+std::string& AuditLines::begin(std::string_view event, int64_t now_ms) {
+  if (std::exchange(stamped_ms_, now_ms) != now_ms) {
+    std::string time = format_time(now_ms / 1000);
+    time.pop_back();
+    stamp_ = fmt::format(R"({{"time":"{}.{:03}Z"{},"event":")", time, now_ms % 1000, node_field_);
+  }
+  lines_ += stamp_;
+  lines_ += event;
+  lines_ += '"';
+  return lines_;
+}
+
+bool AuditLines::commit(AuditLog& log) {
+  const bool written = lines_.empty() || log.write(lines_);
+  lines_.clear();
+  return written;
+}
+
+int64_t unix_now_ms() {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::milliseconds>(now).count();
+}
+
+}  // namespace horus::kds

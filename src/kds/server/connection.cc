@@ -1,0 +1,200 @@
+#include "kds/server/connection.h"
+
+#include <sys/socket.h>
+
+#include <cerrno>
+
+namespace horus::kds {
+namespace {
+
+using Need = Session::Need;
+using std::chrono::seconds;
+
+constexpr seconds kPartingTime{1};
+
+}  // namespace
+
+Connection::Connection(Workspace& space, wire::Socket socket)
+    : space_(&space),
+      peer_(socket.endpoint),
+      stream_(space.loaded->credentials.tls, std::move(socket.descriptor)),
+      checked_by_(space.loaded->credentials.tls),
+      deadline_(Clock::now() + seconds(space.limits().handshake_seconds)) {}
+
+Connection::~Connection() {
+  if (!admitted_) return;
+  space_->node.admission.leave(stream_.peer().name);
+  space_->node.metrics.connections.add(-1);
+}
+
+Connection::Wait Connection::step(bool readable) {
+  switch (phase_) {
+    case Phase::handshake:
+      return shake_hands();
+    case Phase::serving:
+      return serve(readable);
+    case Phase::parting:
+      break;
+  }
+  return drain();
+}
+
+Connection::Wait Connection::shake_hands() {
+  const auto done = stream_.handshake();
+  if (!done) {
+    note_failed_handshake(done.error());
+    return part();
+  }
+  if (*done) {
+    admit();
+    return admitted_ ? serve(false) : part();
+  }
+  const auto flushed = stream_.flush();
+  if (!flushed) return Wait::closed;
+  return *flushed ? Wait::readable : Wait::writable;
+}
+
+void Connection::admit() {
+  Node& node = space_->node;
+  node.metrics.handshakes.add();
+  session_.emplace(stream_.peer(), peer_);
+  if (const Status room = node.admission.enter(stream_.peer().name, space_->limits()); !room) {
+    node.metrics.count(Drop::limit);
+    Desk desk = space_->desk();
+    session_->turn_away(refusal_for(room.error()), desk);
+    queue_replies();
+    space_->commit_audit();
+    return;
+  }
+  admitted_ = true;
+  node.metrics.connections.add();
+  phase_ = Phase::serving;
+  deadline_ = Clock::now() + seconds(space_->limits().idle_seconds);
+}
+
+void Connection::note_failed_handshake(const Error& error) {
+  const bool is_denial = error.kind == ErrorKind::denied;
+  space_->node.metrics.count(is_denial ? Drop::certificate : Drop::tls);
+  if (!is_denial || space_->handshake_lines_left == 0) return;
+  --space_->handshake_lines_left;
+  std::string& line = space_->audit.begin("denied", unix_now_ms());
+  add_field(line, "address", peer_.host());
+  add_field(line, "code", "certificate");
+  add_field(line, "cause", error.message);
+  space_->audit.end();
+  space_->commit_audit();
+}
+
+Connection::Wait Connection::serve(bool readable) {
+  const bool may_read = need_ == Need::input && (readable || stream_.has_buffered_input());
+  const size_t had = input_.size();
+  if (stream_.queued_bytes() == 0) {
+    if (may_read && !receive()) return Wait::closed;
+    if (need_ == Need::turn || input_.size() > had) {
+      if (!still_welcome()) return Wait::closed;
+      answer(nullptr);
+      space_->commit_audit();
+    }
+  }
+  const bool replied = stream_.queued_bytes() > 0;
+  const auto flushed = stream_.flush();
+  if (!flushed) return Wait::closed;
+  if (!*flushed) return Wait::writable;
+  switch (need_) {
+    case Need::input:
+      // What is buffered may be half a record, which only more input can finish.
+      return (replied || input_.size() > had) && stream_.has_buffered_input() ? Wait::turn
+                                                                              : Wait::readable;
+    case Need::turn:
+      return Wait::turn;
+    case Need::header:
+      return Wait::header;
+    case Need::redemption:
+      return Wait::redemption;
+    case Need::close:
+      break;
+  }
+  return part();
+}
+
+bool Connection::receive() {
+  const MutableBytes chunk = space_->received.writable();
+  size_t total = 0;
+  do {
+    const auto count = stream_.read(chunk);
+    if (!count) return false;
+    if (*count == 0) break;
+    input_.insert(input_.end(), chunk.begin(), chunk.begin() + static_cast<ptrdiff_t>(*count));
+    wipe(chunk.first(*count));
+    total += *count;
+  } while (total < chunk.size() && stream_.has_buffered_input());
+  return true;
+}
+
+// The client reconnects, and the new handshake then tells it what is wrong.
+bool Connection::still_welcome() {
+  const wire::TlsContext& current = space_->loaded->credentials.tls;
+  if (unix_now() > stream_.peer().not_after ||
+      (checked_by_ != current && !stream_.peer_passes(current))) {
+    space_->node.metrics.count(Drop::certificate);
+    return false;
+  }
+  if (checked_by_ != current) checked_by_ = current;
+  return true;
+}
+
+void Connection::answer(const Reading* reading) {
+  Desk desk = space_->desk();
+  const auto [need, consumed] = session_->answer(input_, reading, desk);
+  need_ = need;
+  if (consumed == 0) return;
+  wipe(MutableBytes(input_).first(consumed));  // it may have held a ticket
+  input_.erase(input_.begin(), input_.begin() + static_cast<ptrdiff_t>(consumed));
+  if (input_.empty() && input_.capacity() > kKiB) input_ = Bytes();
+  deadline_ = Clock::now() + seconds(space_->limits().idle_seconds);
+  queue_replies();
+}
+
+void Connection::settle(Result<Redemption> redemption) {
+  Desk desk = space_->desk();
+  session_->settle(std::move(redemption), desk);
+  need_ = Need::turn;
+}
+
+void Connection::queue_replies() {
+  if (!stream_.write(space_->replies.view())) need_ = Need::close;
+  space_->replies.clear();
+}
+
+Connection::Wait Connection::part() {
+  static_cast<void>(stream_.flush());
+  shutdown(fd(), SHUT_WR);
+  phase_ = Phase::parting;
+  deadline_ = Clock::now() + kPartingTime;
+  return drain();
+}
+
+Connection::Wait Connection::drain() {
+  const MutableBytes chunk = space_->received.writable();
+  const ssize_t count = recv(fd(), chunk.data(), chunk.size(), 0);
+  return count > 0 || (count < 0 && errno == EAGAIN) ? Wait::readable : Wait::closed;
+}
+
+bool Connection::time_out(Clock::time_point now) {
+  if (now < deadline_) return false;
+  if (phase_ == Phase::handshake) space_->node.metrics.count(Drop::handshake_timeout);
+  if (phase_ != Phase::serving) return true;
+  const bool unread = stream_.queued_bytes() > 0;
+  space_->node.metrics.count(unread ? Drop::unread : Drop::idle);
+  if (!unread) {
+    encode(wire::Refusal{wire::Code::unavailable,
+                         fmt::format("the connection was idle for its limit of {} s",
+                                     space_->limits().idle_seconds)},
+           space_->replies);
+    queue_replies();
+    static_cast<void>(stream_.flush());
+  }
+  return true;
+}
+
+}  // namespace horus::kds

@@ -1,0 +1,237 @@
+#include "kds/server/server.h"
+
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include <csignal>
+#include <cstdio>
+#include <list>
+#include <thread>
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "kds/server/ceph_store.h"
+#include "kds/server/monitor.h"
+#include "kds/server/shard.h"
+
+namespace horus::kds {
+namespace {
+
+constexpr timespec kProbePeriod{.tv_sec = 2};
+
+void say(std::string_view line) {
+  std::fputs(fmt::format("horus-kds: {}\n", printable(line)).c_str(), stdout);
+  std::fflush(stdout);
+}
+
+// Takes all the descriptors that it may, and keeps the limits within them. A node then refuses
+// clients with a reason, and never starves its own connections to Ceph.
+void fit_descriptors(Limits& limits) {
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  const size_t room = files.rlim_max - std::min<rlim_t>(files.rlim_max / 4, 1024);
+  if (limits.connections + limits.handshakes <= room) return;
+  limits.handshakes = std::min(limits.handshakes, room / 4);
+  limits.connections = std::min(limits.connections, room - limits.handshakes);
+  log::warning("RLIMIT_NOFILE leaves room for only {} connections", limits.connections);
+}
+
+Result<std::shared_ptr<Loaded>> load(const Options& options) {
+  Settings settings = HORUS_TRY(load_settings(options.config));
+  if (options.listen) settings.listen = *options.listen;
+  if (options.metrics) settings.metrics = options.metrics;
+  fit_descriptors(settings.limits);
+  Credentials credentials = HORUS_TRY(load_credentials(settings));
+  return std::make_shared<Loaded>(Loaded{std::move(settings), std::move(credentials)});
+}
+
+Status check_writable(const std::string& path) {
+  const std::string folder = path.substr(0, path.rfind('/') + 1) + '.';
+  if (access(path.c_str(), W_OK) == 0 || (errno == ENOENT && access(folder.c_str(), W_OK) == 0)) {
+    return {};
+  }
+  return Error{ErrorKind::io, os_failure(errno, "cannot write " + path).message};
+}
+
+// An address that was asked for must work. The default one may belong to another node on this host.
+Result<std::optional<wire::Socket>> listen_for_metrics(const std::optional<std::string>& address) {
+  if (address == kMetricsOff) return std::nullopt;
+  auto socket = wire::listen_on(address.value_or(kDefaultMetricsAddress));
+  if (socket) return *std::move(socket);
+  if (address) return socket.error();
+  log::warning("no metrics, unless --metrics gives another address: {}", socket.error().message);
+  return std::nullopt;
+}
+
+// Every thread inherits this mask, so the signals reach only sigtimedwait.
+sigset_t block_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGHUP, SIGINT, SIGTERM}) sigaddset(&signals, number);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
+std::string node_name(const wire::Endpoint& listening) {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return fmt::format("{}:{}", host.data(), listening.port);
+}
+
+// A running node. The main thread owns it, and handles signals and the health of Ceph.
+class Server {
+ public:
+  Server(Options options, std::shared_ptr<const Loaded> loaded, CephStore& store,
+         SequenceMemory& sequences, AuditLog& audit, wire::Socket listener)
+      : options_(std::move(options)),
+        loaded_(std::move(loaded)),
+        store_(&store),
+        listener_(std::move(listener)),
+        catalog_(store, sequences),
+        workers_(loaded_->settings.ceph.threads),
+        node_{node_name(listener_.endpoint), store, catalog_, audit, metrics_, workers_} {}
+
+  void run(const sigset_t& signals, std::optional<wire::Socket> metrics_listener) {
+    metrics_.ceph_up.set(1);
+    publish("start");
+    std::vector<std::jthread> threads;
+    std::optional<Monitor> monitor;
+    if (metrics_listener) {
+      monitor.emplace(std::move(metrics_listener->descriptor),
+                      Monitor::Sources{[this] { return metrics(); }, [this] { return health(); }});
+      threads.emplace_back(&Monitor::run, &*monitor);
+      say("metrics on " + metrics_listener->endpoint.to_string());
+    }
+    for (size_t i = 0; i < loaded_->settings.threads; ++i) {
+      threads.emplace_back(&Shard::run,
+                           &shards_.emplace_back(node_, listener_.descriptor, loaded_));
+    }
+    say("listening on " + listener_.endpoint.to_string());
+
+    wait_for_stop(signals);
+    shutdown(listener_.descriptor.get(), SHUT_RD);  // so that new clients fail over at once
+    for (Shard& shard : shards_) shard.stop();
+    if (monitor) monitor->stop();
+    threads.clear();
+    workers_.stop();
+    record("stop");
+    say("stopped");
+  }
+
+ private:
+  void wait_for_stop(const sigset_t& signals) {
+    while (true) {
+      const int number = sigtimedwait(&signals, nullptr, &kProbePeriod);
+      if (number == SIGINT || number == SIGTERM) return;
+      if (number == SIGHUP) reload();
+      if (!probing_.exchange(true)) workers_.post([this] { probe(); });
+    }
+  }
+
+  void probe() {
+    const Status status = store_->probe();
+    if (!status && metrics_.ceph_up.get() == 1) log::warning("{}", status.error().message);
+    metrics_.ceph_up.set(status ? 1 : 0);
+    // A node that is out of rotation gets no request that would try the log again.
+    if (node_.audit.failing()) record("audit_resumed");
+    probing_ = false;
+  }
+
+  void reload() {
+    auto fresh = load(options_);
+    const Status opened = fresh ? node_.audit.open((*fresh)->settings.audit_file) : fresh.error();
+    if (!opened) {
+      // The log may have been rotated, whatever is wrong with the settings.
+      static_cast<void>(node_.audit.open(loaded_->settings.audit_file));
+      metrics_.reload_ok.set(0);
+      log::error("cannot reload, so the old settings stay: {}", opened.error().message);
+      return;
+    }
+    (*fresh)->settings.threads = shards_.size();
+    loaded_ = *std::move(fresh);
+    for (Shard& shard : shards_) shard.reload(loaded_);
+    catalog_.forget();
+    publish("reload");
+    say("reloaded");
+  }
+
+  void publish(std::string_view event) {
+    metrics_.reload_ok.set(1);
+    metrics_.kds_keys.set(std::ssize(loaded_->credentials.authority->keys));
+    metrics_.certificate_expiry.set(loaded_->credentials.certificate.not_after);
+    audit_required_ = loaded_->settings.audit_required;
+    record(event);
+  }
+
+  void record(std::string_view event) const {
+    AuditLines lines(node_.name);
+    lines.begin(event, unix_now_ms());
+    lines.end();
+    static_cast<void>(lines.commit(node_.audit));
+  }
+
+  std::string metrics() {
+    metrics_.audit_up.set(node_.audit.failing() ? 0 : 1);
+    return metrics_.to_text();
+  }
+
+  Status health() const {
+    const auto sick = [](const char* why) { return Error{ErrorKind::unavailable, why}; };
+    if (metrics_.ceph_up.get() == 0) return sick("Ceph does not answer");
+    if (audit_required_ && node_.audit.failing()) return sick("the audit log cannot be written");
+    if (unix_now() > metrics_.certificate_expiry.get()) return sick("the certificate has expired");
+    return {};
+  }
+
+  Options options_;
+  std::shared_ptr<const Loaded> loaded_;
+  CephStore* store_;
+  wire::Socket listener_;
+  Catalog catalog_;
+  Metrics metrics_;
+  Workers workers_;
+  Node node_;
+  std::list<Shard> shards_;
+  std::atomic<bool> probing_ = false;
+  std::atomic<bool> audit_required_ = true;
+};
+
+}  // namespace
+
+Status check(const Options& options) {
+  const auto loaded = HORUS_TRY(load(options));
+  const auto& [settings, credentials] = *loaded;
+  HORUS_TRY(wire::resolve(settings.listen));
+  if (settings.metrics && settings.metrics != kMetricsOff)
+    HORUS_TRY(wire::resolve(*settings.metrics));
+  if (settings.audit_file != kStandardOutput) HORUS_TRY(check_writable(settings.audit_file));
+  HORUS_TRY(check_writable(settings.sequence_file));
+  for (const SealingKey& key : credentials.authority->public_keys) say("key " + fingerprint(key));
+  for (const TrustedOwner& owner : credentials.authority->trust) {
+    say(fmt::format("trusts '{}' in {}", owner.name, join(owner.pools, ", ")));
+  }
+  say("the certificate expires at " + format_time(credentials.certificate.not_after));
+  say(options.config + " is ok");
+  return {};
+}
+
+Status serve(const Options& options) {
+  const sigset_t signals = block_signals();
+  std::shared_ptr<const Loaded> loaded = HORUS_TRY(load(options));
+  const Settings settings = loaded->settings;
+  AuditLog audit;
+  HORUS_TRY(audit.open(settings.audit_file));
+  SequenceMemory sequences(settings.sequence_file);
+  HORUS_TRY(sequences.load());
+  // Ceph comes before the socket, so that a port that is open is a node that can serve.
+  const auto store = HORUS_TRY(CephStore::connect(settings.ceph));
+  auto metrics_listener = HORUS_TRY(listen_for_metrics(settings.metrics));
+  wire::Socket listener = HORUS_TRY(wire::listen_on(settings.listen));
+  Server(options, std::move(loaded), *store, sequences, audit, std::move(listener))
+      .run(signals, std::move(metrics_listener));
+  return {};
+}
+
+}  // namespace horus::kds

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <set>
+#include <unordered_map>
+#include <vector>
+
+#include "kds/server/connection.h"
+
+namespace horus::kds {
+
+// One network thread, with the connections that it accepted.
+//
+// Each answer needs a read of Ceph that began after its request arrived. While one read of an image
+// is under way, requests for it gather, and the next read serves them all. So the cost of reading
+// falls as the load rises.
+class Shard {
+ public:
+  Shard(Node& node, const Descriptor& listener, std::shared_ptr<const Loaded> loaded);
+
+  // Returns after `stop`.
+  void run();
+  // These two may be called from any thread.
+  void reload(std::shared_ptr<const Loaded> loaded);
+  // Accepts no more, answers the requests that it has read, and closes each connection.
+  void stop();
+
+ private:
+  using Id = uint64_t;
+  struct Slot {
+    Slot(Workspace& space, wire::Socket socket, EventLoop& loop)
+        : connection(space, std::move(socket)), watch(loop, connection.fd()) {}
+
+    Connection connection;
+    Watch watch;
+    Connection::Wait wait = Connection::Wait::readable;
+    size_t unsent_bytes = 0;
+  };
+
+  void accept();
+  void drive(Id id, bool readable);
+  void await(Id id, Slot& slot);
+  void drop(Id id);
+  void tick();
+
+  void start_reading(const ImageName& image);
+  void finish_reading(const ImageName& image, const std::vector<Id>& waiting, Reading reading);
+  void start_redeeming(Id id, Claim claim);
+  // Writes the audit lines of what these connections have queued, and only then lets it go.
+  // Keys whose lines cannot be written are never sent.
+  void release(std::span<const Id> ids, bool have_keys);
+  // This thread's part of a limit that holds for the node.
+  [[nodiscard]] uint64_t share_of(uint64_t limit) const;
+
+  EventLoop loop_;
+  Workspace space_;
+  const Descriptor* listener_;
+  Watch listening_;
+  bool accept_paused_ = false;
+  std::optional<Clock::time_point> stop_by_;
+
+  Id next_id_ = 0;
+  std::unordered_map<Id, Slot> slots_;
+  std::set<Id> strangers_;  // not yet or no longer served; the oldest is first
+  uint64_t unsent_bytes_ = 0;
+  // An image is here while a read of it is under way, with the connections that came too late.
+  std::map<ImageName, std::vector<Id>> gathering_;
+};
+
+}  // namespace horus::kds

@@ -1,0 +1,296 @@
+#include "kds/session.h"
+
+#include "common/base/log.h"
+#include "common/wire/next_cover.h"
+
+namespace horus::kds {
+namespace {
+
+using wire::Code;
+
+// One client's burst of requests must not hold up the others, or pile up unsent.
+constexpr size_t kMostBytesPerTurn = 32 * kKiB;
+// An idle connection keeps no larger permit.
+constexpr size_t kMostPiecesKept = 64;
+
+wire::Refusal stale_header() {
+  return {Code::stale, "the header in Ceph is not the one that the client has; read it again"};
+}
+
+void add_range(std::string& json, TreeId tree, Range range) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  json += R"("tree":")";
+  for (unsigned shift = 32; shift > 0; shift -= 4) json += kDigits[tree >> (shift - 4) & 0xfU];
+  json += '"';
+  add_field(json, "start", range.start);
+  add_field(json, "end", range.end);
+}
+
+// The first keys of each tree within `window`. The trees share the limit evenly.
+std::vector<std::pair<TreeId, RangeKeys>> first_keys(const ServedImage& image,
+                                                     const Coverage& granted, Range window) {
+  std::vector<std::pair<TreeId, RangeKeys>> all;
+  for (const TreeEntry& tree : image.header->trees) {
+    Range rest = window;
+    for (uint64_t left = wire::kMaxKeysPerRequest / image.header->trees.size(); left > 0;) {
+      auto cover = wire::next_cover(tree.shape, granted, rest, left);
+      if (!cover) break;
+      left -= cover->size();
+      rest.start = cover->range().end;
+      all.emplace_back(tree.id, RangeKeys::derive(*std::move(cover), image.header->cipher,
+                                                  image.contents.roots.at(tree.id)));
+    }
+  }
+  return all;
+}
+
+}  // namespace
+
+Session::Session(Certificate client, const wire::Endpoint& peer)
+    : client_(std::move(client)), peer_(peer) {
+  describe(nullptr);
+}
+
+Session::Pause Session::answer(ByteView input, const Reading* reading, Desk& desk) {
+  Pause pause;
+  while (true) {
+    const auto next = wire::first_frame(input.subspan(pause.consumed), wire::kMaxRequestBytes);
+    if (!next) {
+      refuse(refusal_for(next.error()), desk);
+      return {Need::close, input.size()};
+    }
+    const std::optional<wire::Frame>& frame = *next;
+    if (!frame) break;
+    const auto need =
+        desk.out.size() >= kMostBytesPerTurn ? Need::turn : answer_one(*frame, reading, desk);
+    if (need) return {*need, pause.consumed};
+    pause.consumed += frame->size;
+  }
+  if (permit_ &&
+      permit_->coverage.ranges().size() + permit_->coverage.strides().size() > kMostPiecesKept) {
+    permit_.reset();
+  }
+  return pause;
+}
+
+std::optional<Session::Need> Session::answer_one(const wire::Frame& frame, const Reading*& reading,
+                                                 Desk& desk) {
+  if (const auto asked = wire::decode<wire::KeysRequest>(frame)) {
+    if (!opened_) {
+      refuse({Code::denied, "keys are served only after an open that was granted"}, desk, &*asked);
+    } else if (reading == nullptr) {
+      return Need::header;
+    } else {
+      keys(*asked, *reading, desk);
+    }
+  } else if (const auto opening = wire::decode<wire::OpenRequest>(frame)) {
+    opened_.reset();
+    if (opening->image != image_) {
+      image_ = opening->image;
+      claim_.reset();
+      reading = nullptr;
+    }
+    return reading == nullptr ? Need::header : open(*opening, *reading, desk);
+  } else if (wire::decode<wire::HelloRequest>(frame)) {
+    encode(wire::HelloReply{client_.name, desk.now_ms / 1000, desk.authority.public_keys},
+           desk.out);
+  } else if (frame.type >= wire::Type::hello && frame.type <= wire::Type::keys) {
+    refuse({Code::invalid, "the request is malformed, or its range is not whole 4K blocks"}, desk);
+  } else {
+    refuse({Code::unsupported,
+            fmt::format("this node knows no request of type {}", static_cast<int>(frame.type))},
+           desk);
+  }
+  return std::nullopt;
+}
+
+std::optional<Session::Need> Session::open(const wire::OpenRequest& request, const Reading& reading,
+                                           Desk& desk) {
+  if (!reading.image) {
+    claim_.reset();
+    describe(nullptr);
+    refuse(reading.refusal, desk);
+    return std::nullopt;
+  }
+  const ServedImage& image = *reading.image;
+  Status allowed = identify(request, image);
+  describe(&image);
+  if (allowed) allowed = check_grant(image, desk.now_ms / 1000);
+  if (claim_ && !redemption_) {
+    // A claim that is refused anyway must not use the ticket up, but may still be a second use.
+    claim_->may_redeem = allowed.ok();
+    return Need::redemption;
+  }
+  if (claim_) {
+    const Status held = check_redemption();
+    if (allowed) allowed = held;
+  }
+  // A denial comes before staleness, so that a revoked client hears of it whatever it has read.
+  if (!allowed) {
+    refuse(refusal_for(allowed.error()), desk);
+  } else if (request.header != image.header.digest()) {
+    refuse(stale_header(), desk);
+  } else {
+    grant_open(request.window, image, desk);
+  }
+  return std::nullopt;
+}
+
+void Session::grant_open(Range window, const ServedImage& image, Desk& desk) {
+  opened_ = image.header.digest();
+  wire::OpenReply reply{*opened_, requester_.name, permit_->coverage};
+  if (permit_->expires) {
+    reply.lifetime_ms = std::min(*permit_->expires, INT64_MAX / 1000) * 1000 - desk.now_ms;
+  }
+  const auto derived = first_keys(image, permit_->coverage, window);
+  std::string& line = desk.audit.begin("open", desk.now_ms);
+  line += fields_;
+  line += R"(,"ranges":[)";
+  for (const auto& [tree, range_keys] : derived) {
+    line += reply.covers.empty() ? "{" : ",{";
+    add_range(line, tree, range_keys.cover().range());
+    line += '}';
+    reply.covers.push_back({tree, range_keys.cover().range(), range_keys.expose()});
+    desk.metrics.keys.add(static_cast<int64_t>(range_keys.cover().size()));
+  }
+  line += ']';
+  desk.audit.end();
+  desk.metrics.opens.add();
+  encode(reply, desk.out);
+}
+
+void Session::keys(const wire::KeysRequest& request, const Reading& reading, Desk& desk) {
+  const auto no = [&](const wire::Refusal& refusal) { refuse(refusal, desk, &request); };
+  if (!reading.image) return no(reading.refusal);
+  const ServedImage& image = *reading.image;
+  if (const Status granted = check_grant(image, desk.now_ms / 1000); !granted) {
+    return no(refusal_for(granted.error()));
+  }
+  if (image.header.digest() != opened_) return no(stale_header());
+  if (!permit_->coverage.contains(request.range)) {
+    return no({Code::denied, fmt::format("{} is outside the grant of client '{}'",
+                                         format_range(request.range), requester_.name)});
+  }
+  const TreeEntry* tree = image.header->find_tree(request.tree);
+  if (tree == nullptr) return no({Code::invalid, "the image has no such tree"});
+  Cover cover(tree->shape, request.range);
+  const uint64_t count = cover.size();
+  if (count > wire::kMaxKeysPerRequest) {
+    return no({Code::invalid, fmt::format("the range needs {} keys, and the limit is {} a request",
+                                          count, wire::kMaxKeysPerRequest)});
+  }
+  const RangeKeys derived =
+      RangeKeys::derive(std::move(cover), image.header->cipher, image.contents.roots.at(tree->id));
+  std::string& line = desk.audit.begin("keys", desk.now_ms);
+  line += fields_;
+  line += ',';
+  add_range(line, tree->id, request.range);
+  desk.audit.end();
+  desk.metrics.key_requests.add();
+  desk.metrics.keys.add(static_cast<int64_t>(count));
+  encode(wire::KeysReply{derived.expose()}, desk.out);
+}
+
+Status Session::identify(const wire::OpenRequest& request, const ServedImage& image) {
+  const std::optional<Claim> earlier = std::exchange(claim_, std::nullopt);
+  requester_ = {client_.name, peer_.address};
+  permit_.reset();
+  if (request.ticket.empty()) return {};
+
+  wire::Ticket ticket = HORUS_TRY(wire::decode_ticket(request.ticket));
+  if (ticket.uuid != image.header->uuid) {
+    return fail(ErrorKind::denied, "the ticket is for another image");
+  }
+  if (std::ranges::none_of(image.contents.policy.grants(),
+                           [&](const Grant& grant) { return grant.ticket_key == ticket.key; })) {
+    return fail(ErrorKind::denied, "the ticket '{}' has no grant: it was revoked, or has expired",
+                ticket.client);
+  }
+  if (request.holder && !wire::check_holder(*request.holder, client_.der)) {
+    return fail(ErrorKind::denied, "the holder's proof is not for this connection's certificate");
+  }
+  const Digest key = sha256(request.holder ? ByteView(request.holder->key.bytes) : client_.der);
+  if (!earlier || earlier->holder.key != key ||
+      wire::ticket_id(earlier->ticket) != wire::ticket_id(ticket)) {
+    redemption_.reset();
+  }
+  requester_ = {ticket.client, peer_.address, ticket.key};
+  claim_ = Claim{image_, std::move(ticket), {key, client_.name, peer_.host()}};
+  return {};
+}
+
+void Session::settle(Result<Redemption> redemption, Desk& desk) {
+  const Outcome outcome = redemption ? redemption->outcome : Outcome::unredeemed;
+  if (outcome == Outcome::redeemed) {
+    desk.audit.begin("ticket_redeemed", desk.now_ms) += fields_;
+    desk.audit.end();
+    desk.metrics.tickets_redeemed.add();
+  } else if (outcome == Outcome::taken) {
+    std::string& line = desk.audit.begin("ticket_reuse", desk.now_ms);
+    line += fields_;
+    add_field(line, "holder", redemption->holder.name);
+    add_field(line, "holder_address", redemption->holder.address);
+    desk.audit.end();
+    desk.metrics.tickets_reused.add();
+    log::warning("alarm: '{}' at {} used ticket '{}' of {}, which '{}' at {} had redeemed",
+                 client_.name, peer_.host(), claim_->ticket.client, image_.spec(),
+                 redemption->holder.name, redemption->holder.address);
+  }
+  redemption_ = std::move(redemption);
+}
+
+Status Session::check_redemption() {
+  if (redemption_->ok()) {
+    const Outcome outcome = (*redemption_)->outcome;
+    if (outcome == Outcome::redeemed || outcome == Outcome::held) return {};
+  }
+  // Only success is kept, so each further try is looked up, and raises the alarm again.
+  const Redemption refused = HORUS_TRY(*std::exchange(redemption_, std::nullopt));
+  if (refused.outcome == Outcome::taken) {
+    return fail(ErrorKind::denied,
+                "the ticket was already redeemed by someone else, so it may have been stolen; "
+                "tell the image's owner");
+  }
+  return fail(ErrorKind::denied, "the ticket expired unredeemed at {}; ask for a new one",
+              format_time(claim_->ticket.redeem_by));
+}
+
+Status Session::check_grant(const ServedImage& image, UnixSeconds now) {
+  if (permit_ && permit_header_ == image.header.digest() &&
+      now < permit_->expires.value_or(INT64_MAX)) {
+    return {};
+  }
+  permit_.reset();
+  permit_ = HORUS_TRY(image.contents.policy.permit(requester_, now));
+  permit_header_ = image.header.digest();
+  return {};
+}
+
+void Session::describe(const ServedImage* image) {
+  fields_.clear();
+  add_field(fields_, "client", client_.name);
+  add_field(fields_, "address", peer_.host());
+  if (!image_.name.empty()) add_field(fields_, "image", image_.spec());
+  if (image != nullptr) {
+    add_field(fields_, "uuid", image->header->uuid);
+    add_field(fields_, "sequence", image->header->sequence);
+  }
+  if (claim_) add_field(fields_, "ticket", claim_->ticket.client);
+}
+
+void Session::refuse(const wire::Refusal& refusal, Desk& desk, const wire::KeysRequest* asked) {
+  const bool is_denial = refusal.code == Code::denied || refusal.code == Code::untrusted;
+  std::string& line = desk.audit.begin(is_denial ? "denied" : "refused", desk.now_ms);
+  line += fields_;
+  if (asked != nullptr) {
+    line += ',';
+    add_range(line, asked->tree, asked->range);
+  }
+  add_field(line, "code", wire::code_name(refusal.code));
+  add_field(line, "cause", refusal.message);
+  desk.audit.end();
+  desk.metrics.count(refusal.code);
+  encode(refusal, desk.out);
+}
+
+}  // namespace horus::kds

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "common/wire/socket.h"
+#include "kds/audit.h"
+#include "kds/catalog.h"
+#include "kds/metrics.h"
+#include "kds/redemption.h"
+
+namespace horus::kds {
+
+// Where answers go. The caller writes `audit` to the log before it sends any of `out`.
+struct Desk {
+  const Authority& authority;
+  wire::Writer& out;
+  AuditLines& audit;
+  Metrics& metrics;
+  int64_t now_ms = 0;  // Unix time
+};
+
+// Decides the requests of one authenticated client. It has no socket and never blocks: when it
+// needs something from Ceph it stops and says so.
+//
+// A request is answered only under a header whose read began after the request had arrived. So once
+// a change of the header is committed, every request made afterwards sees it, at every node, with
+// no message between nodes and no wait.
+class Session {
+ public:
+  enum class Need : uint8_t {
+    input,       // more of it
+    turn,        // nothing; send the replies so far, and call again
+    header,      // a new reading of `image()`
+    redemption,  // the outcome of `claim()`, through `settle`
+    close,       // the framing is lost
+  };
+  struct Pause {
+    Need need = Need::input;
+    size_t consumed = 0;
+  };
+
+  Session(Certificate client, const wire::Endpoint& peer);
+
+  // Answers frames from the start of `input`, in order. `reading` is null, or of `image()` and
+  // begun after all of `input` had arrived.
+  Pause answer(ByteView input, const Reading* reading, Desk& desk);
+  [[nodiscard]] const ImageName& image() const { return image_; }
+  [[nodiscard]] const Claim& claim() const { return *claim_; }
+  void settle(Result<Redemption> redemption, Desk& desk);
+
+  // A refusal that answers no request, before the connection is closed.
+  void turn_away(const wire::Refusal& refusal, Desk& desk) { refuse(refusal, desk); }
+
+ private:
+  // Nothing if the frame was answered.
+  std::optional<Need> answer_one(const wire::Frame& frame, const Reading*& reading, Desk& desk);
+  std::optional<Need> open(const wire::OpenRequest& request, const Reading& reading, Desk& desk);
+  void grant_open(Range window, const ServedImage& image, Desk& desk);
+  void keys(const wire::KeysRequest& request, const Reading& reading, Desk& desk);
+
+  // Sets `requester_`, and for a ticket `claim_`.
+  Status identify(const wire::OpenRequest& request, const ServedImage& image);
+  Status check_redemption();
+  // Brings `permit_` up to date.
+  Status check_grant(const ServedImage& image, UnixSeconds now);
+  void describe(const ServedImage* image);
+  void refuse(const wire::Refusal& refusal, Desk& desk, const wire::KeysRequest* asked = nullptr);
+
+  Certificate client_;
+  wire::Endpoint peer_;
+  std::string fields_;  // of each audit line: who, and which image
+
+  ImageName image_;
+  std::optional<Digest> opened_;  // the header of the last open, if that was granted
+  Requester requester_;
+  std::optional<Permit> permit_;
+  Digest permit_header_{};
+  std::optional<Claim> claim_;
+  std::optional<Result<Redemption>> redemption_;  // of `claim_`
+};
+
+}  // namespace horus::kds

@@ -1,0 +1,108 @@
+#include "kds/settings.h"
+
+#include <sched.h>
+
+#include <cstdlib>
+
+#include "common/site/host_port.h"
+
+namespace horus::kds {
+namespace {
+
+constexpr int64_t kMostConnections = 1'000'000;
+constexpr int64_t kMostThreads = 256;
+constexpr int64_t kLongestTimeoutSeconds = 86400;
+
+// Under systemd the settings are in a folder that the server cannot write, and `variable` names one
+// that it can.
+std::string default_path(const std::string& settings_path, const char* variable,
+                         std::string_view name) {
+  const char* value = std::getenv(variable);
+  if (const std::string_view folders = value == nullptr ? "" : value; !folders.empty()) {
+    return fmt::format("{}/{}", folders.substr(0, folders.find(':')), name);
+  }
+  return fmt::format("{}{}", settings_path.substr(0, settings_path.rfind('/') + 1), name);
+}
+
+size_t default_threads() {
+  constexpr int kEnough = 4;
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return kEnough;
+  return std::min(CPU_COUNT(&allowed), kEnough);
+}
+
+std::string required_path(Section& section, std::string_view key) {
+  section.require(key);
+  return section.path(key).value_or("");
+}
+
+void read_count(Section& section, std::string_view key, int64_t most, size_t& value) {
+  if (const auto number = section.number(key, 1, most)) value = *number;
+}
+
+void read_timeout(Section& section, std::string_view key, int64_t& seconds) {
+  seconds = section.duration(key).value_or(seconds);
+  if (seconds < 1 || seconds > kLongestTimeoutSeconds) section.reject(key, "give 1s to 24h");
+}
+
+void read_budget(Section& section, std::string_view key, uint64_t& bytes) {
+  bytes = section.size(key).value_or(bytes);
+  if (bytes < kMiB) section.reject(key, "give at least \"1M\"");
+}
+
+std::optional<std::string> read_address(Section& section, std::string_view key) {
+  auto text = section.text(key);
+  if (!text) return std::nullopt;
+  const auto address = HostPort::parse(*text, kDefaultKdsPort);
+  if (!address) section.reject(key, address.error().message);
+  return text;
+}
+
+void read_limits(Section& section, Limits& limits) {
+  read_count(section, "connections", kMostConnections, limits.connections);
+  read_count(section, "connections_per_client", kMostConnections, limits.connections_per_client);
+  read_count(section, "handshakes", kMostConnections, limits.handshakes);
+  read_timeout(section, "handshake_timeout", limits.handshake_seconds);
+  read_timeout(section, "idle_timeout", limits.idle_seconds);
+  read_budget(section, "unsent_replies", limits.unsent_bytes);
+  read_budget(section, "cached_headers", limits.cached_header_bytes);
+}
+
+void read_ceph(Section& section, CephSettings& ceph) {
+  ceph.conf_file = section.path("conf").value_or("");
+  ceph.id = section.text("id").value_or("");
+  ceph.keyring_file = section.path("keyring").value_or("");
+  read_timeout(section, "timeout", ceph.timeout_seconds);
+  read_count(section, "threads", kMostThreads, ceph.threads);
+}
+
+}  // namespace
+
+Result<Settings> load_settings(const std::string& path) {
+  Section top = HORUS_TRY(Section::load(path));
+  Settings settings;
+  settings.identity_file = required_path(top, "identity");
+  settings.ca_file = required_path(top, "ca");
+  settings.crl_file = top.path("crl").value_or("");
+  settings.keys_file = required_path(top, "keys");
+  settings.trusted_owners_file = required_path(top, "trusted_owners");
+  settings.audit_file =
+      top.text("audit_log") == kStandardOutput
+          ? kStandardOutput
+          : top.path("audit_log").value_or(default_path(path, "LOGS_DIRECTORY", "audit.jsonl"));
+  settings.audit_required = top.flag("audit_required").value_or(true);
+  settings.listen = read_address(top, "listen").value_or("127.0.0.1:7450");
+  settings.metrics = read_address(top, "metrics");
+  settings.sequence_file =
+      top.path("sequence_file").value_or(default_path(path, "STATE_DIRECTORY", "sequences"));
+  settings.threads = default_threads();
+  read_count(top, "threads", kMostThreads, settings.threads);
+  if (auto section = top.section("limits")) read_limits(*section, settings.limits);
+  if (auto section = top.section("ceph")) read_ceph(*section, settings.ceph);
+  if (auto section = top.section("vault")) settings.vault.read(*section);
+  settings.vault.read_environment();
+  HORUS_TRY(top.finish());
+  return settings;
+}
+
+}  // namespace horus::kds

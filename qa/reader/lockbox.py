@@ -15,7 +15,6 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
-from cryptography.hazmat.primitives.serialization import load_der_private_key
 from pyhpke import AEADId, CipherSuite, KDFId, KEMId, KEMKey, OpenError
 
 from .header import Damaged, Denied, Header, binary
@@ -75,11 +74,10 @@ class Identity:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        blocks = re.findall(r"-----BEGIN [A-Z ]*KEY-----([^-]+)-----END", path.read_text())
-        keys = [load_der_private_key(base64.b64decode(block), None) for block in blocks]
+        blocks = dict(re.findall(r"-----BEGIN ([A-Z ]+)-----([^-]+)-----END", path.read_text()))
         return cls(
-            next(key for key in keys if isinstance(key, Ed25519PrivateKey)),
-            next(key for key in keys if isinstance(key, X25519PrivateKey)),
+            Ed25519PrivateKey.from_private_bytes(base64.b64decode(blocks["HORUS SIGNING KEY"])),
+            X25519PrivateKey.from_private_bytes(base64.b64decode(blocks["HORUS LOCKBOX KEY"])),
         )
 
 

@@ -16,11 +16,17 @@ struct Adopted {
   SignedHeader header;
   Arrival arrival = Arrival::copy;  // never `detect`
   ImageName was;
-  // Fails if the image that this one came from may still write under a tree that this one knows.
-  Status separated;
+  Status separated;  // from its parent, if it is a clone
 };
 
 Result<Arrival> detect_arrival(const StoredImage& image, const Header& header);
+
+// The change that adoption makes to the header. Returns what it took the image for.
+Result<Arrival> adopt_draft(const StoredImage& image, Draft& draft, Arrival arrival);
+
+// Moves a clone's parent to a new write tree if `header`, the clone's, has its present one, and
+// waits for the parent's writers. XTS has one tree for life, so there it does nothing.
+Status separate_from_parent(const StoredImage& image, Owner& owner, const Header& header);
 
 // Always writes a new header. A clone drops the trees that are newer than its snapshot, and its
 // parent is moved off those that it keeps. `image` may be read-only.

@@ -30,6 +30,10 @@ enum class Foreign : uint8_t { refuse, allow };
 Result<Changed> change_image(const StoredImage& image, Owner& owner, const HeaderEdit& edit,
                              Foreign foreign = Foreign::refuse);
 
+// If the credentials have an identity with a lockbox, moves its endorsement to the newest image
+// key, so that older keys can leave the header.
+Status endorse_if_owner(Draft& draft, const OwnerCredentials& credentials);
+
 // Fails if the header cannot be changed here: a mirror would miss the change, or overwrite it.
 Status check_changeable(const StoredImage& image);
 
@@ -39,5 +43,8 @@ Status notify_clients(const StoredImage& image);
 // Runs `write` on `image`, or, if that is read-only, on a writable handle to the same image.
 Status with_writable(const StoredImage& image,
                      const std::function<Status(const StoredImage&)>& write);
+
+// Makes `header`, or whatever has followed it, the rescue copy, whatever the slots hold now.
+Status replace_rescue_copy(const StoredImage& writable, const SignedHeader& header);
 
 }  // namespace horus

@@ -32,6 +32,7 @@ struct Recipients {
 Status add_lockboxes(Draft& draft, const Recipients& recipients, const OwnerCredentials& owner);
 
 const Lockbox* find_lockbox(const Header& header, const SealingKey& recipient);
+bool is_recovery_key(const Lockbox& lockbox);
 
 // 160 random bits, as eight groups of four letters and digits that are hard to misread.
 SecretBytes make_recovery_key();

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/header/header.h"
+#include "librbd-horus/cli/report.h"
+
+// The public parts of a header, as several verbs show them.
+namespace horus::cli {
+
+Value lockbox_report(const Lockbox& lockbox);
+Value lockboxes_report(const Header& header);
+
+// "lockbox 2 (identity alice)", "lockboxes 1 (passphrase), 2 (kds)".
+std::string describe_lockboxes(const std::vector<Lockbox>& lockboxes);
+
+}  // namespace horus::cli

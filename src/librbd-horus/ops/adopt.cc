@@ -1,0 +1,101 @@
+#include "librbd-horus/ops/adopt.h"
+
+#include "common/base/log.h"
+#include "librbd-horus/ops/change.h"
+#include "librbd-horus/ops/image_facts.h"
+
+namespace horus {
+namespace {
+
+// The trees of a parent's header that its clone cannot meet, as they began after its snapshot.
+Result<std::vector<TreeId>> trees_newer_than_clone(const StoredImage& image, const Header& header) {
+  std::vector<TreeId> newer;
+  const std::optional<Parent> parent = HORUS_TRY(image.parent());
+  if (!parent || parent->id.empty() || HORUS_TRY(migration_source(image))) return newer;
+  // Snapshot ids mean nothing under any other image.
+  if (HORUS_TRY(open_parent(image, *parent)).rbd_id() != header.rbd_id) return newer;
+  for (const TreeEntry& tree : header.trees) {
+    if (tree.after_snapshot >= parent->snapshot_id) newer.push_back(tree.id);
+  }
+  return newer;
+}
+
+// Of many clones of one snapshot, only the first finds the parent on a tree that it knows.
+Status leave_shared_tree(const StoredImage& parent, Owner& owner, const Header& clone) {
+  const auto shared = [&](const Header& header) {
+    return clone.find_tree(header.write_tree().id) != nullptr;
+  };
+  SignedHeader header = HORUS_TRY(load_header(parent.header_store()));
+  if (shared(header.fields())) {
+    const auto edit = [&](const SignedHeader&, Draft& draft) -> Status {
+      if (shared(draft.fields())) HORUS_TRY(draft.add_tree(HORUS_TRY(parent.newest_snapshot())));
+      return {};
+    };
+    header = HORUS_TRY(change_image(parent, owner, edit)).header;
+  }
+  return notify_clients(parent);
+}
+
+Status adopt_unasked(const StoredImage& image, Owner& owner, Arrival arrival) {
+  const Adopted adopted = HORUS_TRY(adopt_image(image, owner, arrival));
+  if (!adopted.separated) log::warning("{}", adopted.separated.error().message);
+  return {};
+}
+
+}  // namespace
+
+Result<Arrival> detect_arrival(const StoredImage& image, const Header& header) {
+  const bool moved = header.rbd_id == image.rbd_id() || header.image == image.name() ||
+                     HORUS_TRY(migration_source(image)) == header.rbd_id;
+  return moved ? Arrival::moved : Arrival::copy;
+}
+
+Result<Arrival> adopt_draft(const StoredImage& image, Draft& draft, Arrival arrival) {
+  if (arrival == Arrival::detect) arrival = HORUS_TRY(detect_arrival(image, draft.fields()));
+  if (arrival == Arrival::moved) {
+    draft.adopt_as_moved(image.name(), image.rbd_id());
+    return arrival;
+  }
+  const std::vector<TreeId> unneeded = HORUS_TRY(trees_newer_than_clone(image, draft.fields()));
+  HORUS_TRY(draft.adopt_as_copy(image.name(), image.rbd_id(), HORUS_TRY(image.newest_snapshot())));
+  for (const TreeId tree : unneeded) {
+    if (tree != draft.fields().write_tree().id) draft.drop_tree(tree);
+  }
+  return arrival;
+}
+
+Status separate_from_parent(const StoredImage& image, Owner& owner, const Header& header) {
+  const std::optional<Parent> parent = HORUS_TRY(image.parent());
+  if (header.cipher != Cipher::gcm || !parent || parent->id.empty()) return {};
+  return leave_shared_tree(HORUS_TRY(open_parent(image, *parent)), owner, header)
+      .within(fmt::format("the parent {} may still write under keys that the clone has, until "
+                          "`rbd-horus adopt {}` succeeds for an owner of both",
+                          parent->image.spec(), image.name().spec()));
+}
+
+Result<Adopted> adopt_image(const StoredImage& image, Owner& owner, Arrival arrival) {
+  Arrival taken_as = arrival;
+  ImageName was;
+  const auto edit = [&](const SignedHeader& current, Draft& draft) -> Status {
+    was = current->image;
+    taken_as = HORUS_TRY(adopt_draft(image, draft, arrival));
+    return {};
+  };
+  Changed changed = HORUS_TRY(change_image(image, owner, edit, Foreign::allow));
+  Status separated = separate_from_parent(image, owner, changed.header.fields());
+  return Adopted{std::move(changed.header), taken_as, std::move(was), std::move(separated)};
+}
+
+Status adopt_new_image(const Pool& pool, const std::string& name, Owner& owner, Arrival arrival) {
+  const StoredImage image = HORUS_TRY(StoredImage::open(pool, name, OpenMode::read_only));
+  if (image.id().empty() || !HORUS_TRY(image.header_store().load())) return {};
+  return adopt_unasked(image, owner, arrival);
+}
+
+Status adopt_if_never_served(const StoredImage& image, Owner& owner) {
+  const SignedHeader header = HORUS_TRY(load_header(image.header_store()));
+  if (header->served || header.check_name(image.name())) return {};
+  return adopt_unasked(image, owner, Arrival::detect);
+}
+
+}  // namespace horus

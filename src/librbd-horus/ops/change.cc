@@ -1,0 +1,148 @@
+#include "librbd-horus/ops/change.h"
+
+#include <rbd/features.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "librbd-horus/io/rescue_copy.h"
+#include "librbd-horus/ops/image_facts.h"
+#include "librbd-horus/ops/recipients.h"
+
+namespace horus {
+namespace {
+
+constexpr std::chrono::seconds kNotifyTimeout{10};
+
+Status check_usable(const SignedHeader& header, const StoredImage& image, Foreign foreign) {
+  if (foreign == Foreign::refuse) HORUS_TRY(header.check_name(image.name()));
+  return header.check_ready();
+}
+
+bool same_lockboxes(const Header& a, const Header& b) {
+  return std::ranges::equal(a.lockboxes, b.lockboxes, {}, &Lockbox::recipient, &Lockbox::recipient);
+}
+
+bool same_trees(const Header& a, const Header& b) {
+  return std::ranges::equal(a.trees, b.trees, {}, &TreeEntry::id, &TreeEntry::id);
+}
+
+Status follow_with_rescue_copy(const StoredImage& image, const Header& before,
+                               const SignedHeader& after, bool everyone_answered) {
+  if (!after->rescue_copy) return {};
+  if (same_lockboxes(before, after.fields()) && before.image == after->image) {
+    if (same_trees(before, after.fields())) return {};
+    // Writing would break the exclusive lock of a client that does not answer, and blocklist it.
+    // Every writer records a new tree before it uses one, so this can be left to them.
+    if (!everyone_answered) return {};
+  }
+  // Judged by the header before the change, as a prune or an adoption drops trees on purpose.
+  const std::optional<SignedHeader> copy = HORUS_TRY(read_rescue_copy(image.blocks()));
+  if (copy && copy->digest() == after.digest()) return {};
+  if (copy && rescue_is_ahead(copy->fields(), before) &&
+      rescue_is_ahead(copy->fields(), after.fields())) {
+    return fail(ErrorKind::corrupt,
+                "it has trees that the header lacks; run `rbd-horus header restore {}`",
+                image.name().spec());
+  }
+  return with_writable(
+      image, [&](const StoredImage& writable) { return replace_rescue_copy(writable, after); });
+}
+
+void warn_unless(const Status& status, const StoredImage& image, std::string_view what) {
+  if (!status) log::warning("{}: {}: {}", image.name().spec(), what, status.error().message);
+}
+
+}  // namespace
+
+Result<SignedHeader> load_own_header(const StoredImage& image) {
+  SignedHeader header = HORUS_TRY(load_header(image.header_store()));
+  HORUS_TRY(check_usable(header, image, Foreign::refuse));
+  return header;
+}
+
+Result<Draft> open_own_header(const StoredImage& image, Owner& owner) {
+  return owner.open(HORUS_TRY(load_own_header(image)));
+}
+
+Result<Changed> change_image(const StoredImage& image, Owner& owner, const HeaderEdit& edit,
+                             Foreign foreign) {
+  // Checked before any passphrase is tried, and again for each header that the swap may replace.
+  HORUS_TRY(check_usable(HORUS_TRY(load_header(image.header_store())), image, foreign));
+  HORUS_TRY(check_changeable(image));
+
+  Header before;
+  const auto checked_edit = [&](const SignedHeader& current, Draft& draft) -> Status {
+    HORUS_TRY(check_usable(current, image, foreign));
+    before = current.fields();
+    // A promoted mirror has the name but not the snapshot ids that the trees refer to.
+    if (foreign == Foreign::refuse && current->rbd_id != image.rbd_id()) {
+      draft.adopt_as_moved(image.name(), image.rbd_id());
+    }
+    HORUS_TRY(edit(current, draft));
+    return endorse_if_owner(draft, owner.credentials());
+  };
+  Changed changed{HORUS_TRY(change_header(image.header_store(), owner, checked_edit))};
+
+  changed.notified = notify_clients(image);
+  warn_unless(changed.notified, image, "the header has changed");
+  changed.rescued = follow_with_rescue_copy(image, before, changed.header, changed.notified.ok());
+  warn_unless(changed.rescued, image, "the header has changed, but not the rescue copy");
+  return changed;
+}
+
+Status endorse_if_owner(Draft& draft, const OwnerCredentials& credentials) {
+  if (!credentials.identity) return {};
+  const Header& header = draft.fields();
+  if (find_lockbox(header, public_key_of(credentials.identity->opening)) == nullptr) return {};
+  const VerifyingKey key = public_key_of(credentials.identity->signing);
+  const bool has_place = header.endorsements.size() < kMaxEndorsements ||
+                         std::ranges::count(header.endorsements, key, &Endorsement::owner) != 0;
+  return has_place ? draft.endorse(*credentials.identity) : Status();
+}
+
+Status check_changeable(const StoredImage& image) {
+  if ((HORUS_TRY(image.features()) & RBD_FEATURE_JOURNALING) != 0) {
+    return fail(ErrorKind::unsupported,
+                "the image is journaled, and a journal's mirror would miss changes of the header; "
+                "run `rbd feature disable {} journaling`, and mirror it by snapshots",
+                image.name().spec());
+  }
+  if (HORUS_TRY(mirror_role(image)) == MirrorRole::secondary) {
+    return fail(ErrorKind::unsupported,
+                "the image is a mirror that is not primary; make the change at the primary site, "
+                "or promote this one first");
+  }
+  return {};
+}
+
+Status notify_clients(const StoredImage& image) {
+  std::vector<std::string> silent;
+  for (const uint64_t client : HORUS_TRY(image.header_store().notify(kNotifyTimeout))) {
+    silent.push_back(fmt::format("client.{}", client));
+  }
+  if (silent.empty()) return {};
+  return fail(ErrorKind::busy, "{} did not answer, and will read the header on waking",
+              join(silent, ", "));
+}
+
+Status with_writable(const StoredImage& image,
+                     const std::function<Status(const StoredImage&)>& write) {
+  Status written = write(image);
+  if (written || written.error().os_error != EROFS) return written;
+  StoredImage writable =
+      HORUS_TRY(StoredImage::open_by_id(image.pool(), image.id(), OpenMode::read_write));
+  HORUS_TRY(write(writable));
+  return writable.close();
+}
+
+Status replace_rescue_copy(const StoredImage& writable, const SignedHeader& header) {
+  HORUS_TRY(write_rescue_copy(writable.blocks(), header));
+  // Someone quicker may have changed the header since, and had their newer copy overwritten here.
+  return update_rescue_copy(writable.blocks(), writable.header_store(),
+                            HORUS_TRY(load_header(writable.header_store())));
+}
+
+}  // namespace horus

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "librbd-horus/rbd/stored_image.h"
+
+// What can be said about an image without a key. None of it is authenticated.
+namespace horus {
+
+enum class Condition : uint8_t {
+  ready,
+  foreign,
+  formatting,
+  converting,
+  erased,
+  damaged,
+  stripped,  // a rescue copy, but no header
+  too_new,
+  luks,
+  plain,
+};
+std::string_view condition_name(Condition condition);
+
+struct Inspection {
+  Condition condition = Condition::plain;
+  std::optional<SignedHeader> header;  // if it can be read
+  std::optional<Error> trouble;        // why there is no data I/O, and what to do about it
+  uint64_t stored_size = 0;
+  uint64_t size = 0;  // usable; needs `header`
+  bool guarded = false;
+};
+Result<Inspection> inspect_image(const StoredImage& image);
+
+enum class RescueState : uint8_t {
+  off,
+  current,  // it has the header's trees and lockboxes
+  stale,
+  ahead,  // it has trees that the header lacks
+  missing,
+};
+std::string_view rescue_state_name(RescueState state);
+Result<RescueState> inspect_rescue_copy(const StoredImage& image, const Header& header);
+
+}  // namespace horus

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+
+#include "common/base/secret.h"
+#include "librbd-horus/rbd/stored_image.h"
+
+// librbd's own encryption, for reading images that are to be converted.
+namespace horus {
+
+// Opens an image read-only, so that it reads as plaintext. `passphrases` are the contents of their
+// files: the image's, then that of each parent with a key of its own.
+Result<StoredImage> open_luks(const Pool& pool, const std::string& name,
+                              const std::string& snapshot,
+                              std::span<const SecretBytes> passphrases);
+
+// The parts of `window` that may hold data. `stored` is the same image without its keys.
+Result<std::vector<Range>> allocated_in_luks(const StoredImage& opened, const StoredImage& stored,
+                                             Range window);
+
+}  // namespace horus

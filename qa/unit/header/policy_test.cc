@@ -114,7 +114,10 @@ TEST(Policy, EndedGrantsStayUntilTheyAreRekeyed) {
   policy.forget_ended_within(Coverage({0, kMiB}));
   EXPECT_FALSE(policy.ended_coverage("a").empty());
   policy.forget_ended_within(Coverage({0, 2 * kMiB}));
-  EXPECT_EQ(policy.encode(), "");
+  policy = *Policy::decode(policy.encode());
+  EXPECT_TRUE(policy.ended().empty());
+  EXPECT_TRUE(policy.was_rekeyed("a"));
+  EXPECT_FALSE(policy.was_rekeyed("b"));
 }
 
 TEST(Policy, OldEndedGrantsAreFoldedAndNotLost) {

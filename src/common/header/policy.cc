@@ -11,6 +11,7 @@ namespace {
 
 // Ended grants only ever go away by a rekey. Past this many, the oldest are folded into one.
 constexpr size_t kMaxEndedGrants = 4096;
+constexpr size_t kMaxRekeyedNames = 64;
 
 UnixSeconds last_second(const Grant& grant) { return grant.expires.value_or(INT64_MAX); }
 
@@ -197,7 +198,19 @@ Coverage Policy::ended_coverage(std::string_view client) const {
 }
 
 void Policy::forget_ended_within(const Coverage& coverage) {
-  std::erase_if(ended_, [&](const EndedGrant& grant) { return coverage.contains(grant.coverage); });
+  const auto done = std::ranges::stable_partition(
+      ended_, [&](const EndedGrant& grant) { return !coverage.contains(grant.coverage); });
+  for (const EndedGrant& grant : done) {
+    std::erase_if(rekeyed_, [&](const EndedGrant& old) { return old.client == grant.client; });
+    if (rekeyed_.size() >= kMaxRekeyedNames) rekeyed_.erase(rekeyed_.begin());
+    rekeyed_.push_back({.client = grant.client, .ended = grant.ended});
+  }
+  ended_.erase(done.begin(), done.end());
+}
+
+bool Policy::was_rekeyed(std::string_view client) const {
+  return std::ranges::any_of(
+      rekeyed_, [&](const EndedGrant& grant) { return may_share_a_name(client, grant.client); });
 }
 
 }  // namespace horus

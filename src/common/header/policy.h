@@ -72,6 +72,8 @@ class Policy {
   [[nodiscard]] Coverage ended_coverage(std::string_view client) const;
   // Call in the change that starts a new tree and records a sweep of `coverage`.
   void forget_ended_within(const Coverage& coverage);
+  // Whether `client` is among the last names forgotten. Tells a repeated revocation from a typo.
+  [[nodiscard]] bool was_rekeyed(std::string_view client) const;
 
   [[nodiscard]] std::string encode() const;
   static Result<Policy> decode(std::string_view text);
@@ -79,6 +81,7 @@ class Policy {
  private:
   std::vector<Grant> grants_;
   std::vector<EndedGrant> ended_;
+  std::vector<EndedGrant> rekeyed_;  // without coverage, oldest first
 };
 
 }  // namespace horus

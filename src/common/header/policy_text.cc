@@ -23,6 +23,11 @@ std::string encode_grant(const Grant& grant) {
                      grant.ticket_key ? to_base64(grant.ticket_key->bytes) : "-");
 }
 
+std::string encode_ended(const EndedGrant& grant) {
+  return fmt::format("ended {} {} {}\n", encode_text(grant.client), grant.coverage.encode(),
+                     grant.ended);
+}
+
 Grant decode_grant(LineReader& in) {
   Grant grant{
       .client = in.text(), .coverage = in.coverage(), .ranks = in.number(), .chunk = in.number()};
@@ -48,10 +53,8 @@ Grant decode_grant(LineReader& in) {
 std::string Policy::encode() const {
   std::string text;
   for (const Grant& grant : grants_) text += encode_grant(grant);
-  for (const EndedGrant& grant : ended_) {
-    text += fmt::format("ended {} {} {}\n", encode_text(grant.client), grant.coverage.encode(),
-                        grant.ended);
-  }
+  for (const EndedGrant& grant : ended_) text += encode_ended(grant);
+  for (const EndedGrant& grant : rekeyed_) text += encode_ended(grant);
   return text;
 }
 
@@ -61,9 +64,9 @@ Result<Policy> Policy::decode(std::string_view text) {
   while (in.accept("grant", policy.grants_.size(), kMaxGrants)) {
     policy.grants_.push_back(decode_grant(in));
   }
-  while (in.accept("ended", policy.ended_.size(), kMaxGrants)) {
-    policy.ended_.push_back(
-        {in.text(), in.coverage(), static_cast<UnixSeconds>(in.number(INT64_MAX))});
+  for (size_t seen = 0; in.accept("ended", seen, kMaxGrants); ++seen) {
+    EndedGrant grant{in.text(), in.coverage(), static_cast<UnixSeconds>(in.number(INT64_MAX))};
+    (grant.coverage.empty() ? policy.rekeyed_ : policy.ended_).push_back(std::move(grant));
   }
   HORUS_TRY(in.finish());
   if (policy.encode() != text) {

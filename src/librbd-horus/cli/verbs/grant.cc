@@ -1,9 +1,4 @@
-#include <rbd/features.h>
-
-#include <algorithm>
-
-#include "common/base/text.h"
-#include "common/header/client_names.h"
+#include "librbd-horus/cli/granting.h"
 #include "librbd-horus/cli/verb.h"
 #include "librbd-horus/ops/change.h"
 #include "librbd-horus/ops/grant_file.h"
@@ -13,8 +8,8 @@ namespace {
 
 Result<std::vector<Grant>> grants_asked(const Call& call) {
   const UnixSeconds now = unix_now();
-  Grant grant{.client = call.text("CLIENT")};
-  grant.from = HORUS_TRY(call.networks("--from"));
+  Grant grant = HORUS_TRY(terms_asked(call));
+  grant.client = call.text("CLIENT");
   if (const auto seconds = HORUS_TRY(call.duration("--expires"))) grant.expires = now + *seconds;
   if (call.has("--file")) {
     if (call.has("CLIENT") || call.has("--range") || call.has("--ranks") || call.has("--chunk")) {
@@ -27,49 +22,8 @@ Result<std::vector<Grant>> grants_asked(const Call& call) {
     return std::move(file.grants);
   }
   if (!call.has("CLIENT")) return fail(ErrorKind::invalid, "name a CLIENT, or give --file");
-  for (const Range range : HORUS_TRY(call.ranges("--range"))) grant.coverage.add(range);
-  if (!call.has("--range")) grant.coverage.add(kWholeImage);
-  grant.ranks = HORUS_TRY(call.number("--ranks")).value_or(0);
-  grant.chunk = HORUS_TRY(call.size("--chunk")).value_or(0);
-  if (call.has("--ranks") && grant.ranks == 0) {
-    return fail(ErrorKind::invalid, "--ranks: give at least 1");
-  }
   HORUS_TRY(grant.check());
   return std::vector{grant};
-}
-
-bool has_several_clients(const Policy& policy) {
-  const std::vector<Grant>& grants = policy.grants();
-  return std::ranges::any_of(grants, [&](const Grant& grant) {
-    return grant.client != grants[0].client ||
-           (grant.ranks == 0 ? !is_plain_name(grant.client) : grant.ranks > 1);
-  });
-}
-
-void warn_of_surprises(const StoredImage& image, const Header& header, const Policy& policy,
-                       const std::vector<Grant>& added) {
-  const std::string spec = image.name().spec();
-  if (std::ranges::count(header.lockboxes, LockboxKind::kds, &Lockbox::kind) == 0) {
-    Call::warn(
-        fmt::format("no KDS can serve this grant until you run: rbd-horus lockbox add {} "
-                    "--kds-key kds.pub --identity FILE",
-                    spec));
-  }
-  const auto features = image.features();
-  if (features && (*features & RBD_FEATURE_EXCLUSIVE_LOCK) != 0 && has_several_clients(policy)) {
-    Call::warn(
-        fmt::format("{0} has the exclusive lock, so clients that write at the same time take "
-                    "slow turns; create such images with --image-shared, or run: rbd feature "
-                    "disable {0} object-map exclusive-lock",
-                    spec));
-  }
-  for (const Grant& grant : policy.grants()) {
-    if (grant.except.empty() || std::ranges::count(added, grant.client, &Grant::client) == 0) {
-      continue;
-    }
-    Call::warn(fmt::format("'{}' still leaves out {}; grant those by name to let them back in",
-                           grant.client, join(grant.except, ", ")));
-  }
 }
 
 std::string summary_of(const std::vector<Grant>& grants, const std::string& spec) {
@@ -84,28 +38,20 @@ std::string summary_of(const std::vector<Grant>& grants, const std::string& spec
                      first.expires ? ", until " + format_time(*first.expires) : "");
 }
 
-Status add_grants(Call& call, const ImageName& name, const std::vector<Grant>& grants) {
+Status grant_on(Call& call, const ImageName& name, const std::vector<Grant>& grants) {
   const Pool pool = HORUS_TRY(call.open_pool(name));
   const StoredImage image = HORUS_TRY(StoredImage::open(pool, name.name, OpenMode::read_only));
   HORUS_TRY(load_own_header(image));  // before anyone is asked for a passphrase
   Owner owner(HORUS_TRY(call.credentials(name)));
-  Policy policy;
-  const Changed changed =
-      HORUS_TRY(change_image(image, owner, [&](const SignedHeader&, Draft& draft) -> Status {
-        draft.policy().end_expired(unix_now());
-        HORUS_TRY(draft.policy().add(grants));
-        policy = draft.policy();
-        return {};
-      }));
+  HORUS_TRY(add_grants(image, owner, grants));
   call.say(summary_of(grants, name.spec()));
-  warn_of_surprises(image, changed.header.fields(), policy, grants);
   return {};
 }
 
 Status run(Call& call) {
   const std::vector<Grant> grants = HORUS_TRY(grants_asked(call));
   const ImageName name = HORUS_TRY(call.image());
-  return add_grants(call, name, grants).within(name.spec());
+  return grant_on(call, name, grants).within(name.spec());
 }
 
 Verb describe() {

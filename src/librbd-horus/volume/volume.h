@@ -5,6 +5,7 @@
 
 #include "common/header/owner.h"
 #include "librbd-horus/rbd/stored_image.h"
+#include "librbd-horus/writers/patience.h"
 
 namespace horus {
 
@@ -17,9 +18,10 @@ struct VolumeOptions {
   bool at_snapshot = false;
   // The one state in which data I/O is allowed. Only `convert` changes it.
   ImageState state = ImageState::ready;
-  // Adopts the image. Called before an owner's first write under a foreign header that no KDS ever
+  // Adopts the image. Called when an owner may write under a foreign header that no KDS ever
   // served. Without it, such an image is read-only.
   std::function<Status(StoredImage& image, Owner& owner)> adopt;
+  Patience patience;  // with other writers
 };
 
 // An open Horus image: its header, its keys, and its place among the image's other writers. It
@@ -30,14 +32,14 @@ class Volume {
  public:
   // Needs no key. Until keys are loaded, data I/O fails with EACCES. `header` is the image's
   // current one, and `image` must outlive the volume.
-  static Result<std::unique_ptr<Volume>> open(StoredImage& image, SignedHeader header,
+  static Result<std::unique_ptr<Volume>> open(StoredImage& image, const SignedHeader& header,
                                               VolumeOptions options);
   Volume(const Volume&) = delete;
   Volume& operator=(const Volume&) = delete;
   ~Volume();
 
   // A failure is also kept as the cause that data I/O logs. The volume keeps the credentials, and
-  // later I/O tries them again if the cause can pass: a KDS that is down, a grant not yet made.
+  // tries them again by itself if the cause can pass: a KDS that is down, a grant not yet made.
   // If keys are already loaded, new credentials replace them only if they work.
   Status load_keys(const ClientSettings& settings);
   Status load_keys(OwnerCredentials credentials);
@@ -45,6 +47,8 @@ class Volume {
   // Gives the cause for a volume without keys, such as broken settings. Does not block.
   void explain_missing_keys(Error cause);
   [[nodiscard]] bool has_keys() const;  // does not block
+  // The cause behind the errno of the request that was last refused. Does not block.
+  [[nodiscard]] std::optional<Error> last_refusal() const;
 
   // Reads, writes, zeroing and flushes, in logical bytes. They never block.
   [[nodiscard]] DataPath& io();
@@ -69,11 +73,6 @@ class Volume {
 
   // Reads the header now, and takes up any change. For a caller that has just changed it.
   Status refresh();
-
-  // Rewrites under the write tree each block of `range` that is under a tree older than `tree`,
-  // durably, and returns how many. It never undoes a write, of this client or of another. Its
-  // memory follows the size of `range`.
-  Result<uint64_t> rewrite(Range range, TreeId tree);
 
   // Finishes the requests in flight, flushes, leaves the image's writers and wipes the keys.
   // Requests that wait for a KDS that is down fail. Call it before closing the handle.

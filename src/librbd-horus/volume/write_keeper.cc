@@ -1,0 +1,120 @@
+#include "librbd-horus/volume/write_keeper.h"
+
+#include <rbd/librbd.h>
+
+#include <cerrno>
+
+#include "common/crypto/random.h"
+#include "librbd-horus/io/rescue_copy.h"
+#include "librbd-horus/rbd/real.h"
+
+namespace horus {
+namespace {
+
+constexpr size_t kIdBytes = 8;
+constexpr Millis kRetryAfterFailure{1000};
+constexpr Millis kCacheRetryInterval{10};
+constexpr int kMostCacheRetries = 1000;
+
+}  // namespace
+
+WriteKeeper::WriteKeeper(const StoredImage& image, VolumeGate& gate, DataPath& path,
+                         Patience patience)
+    : image_(image),
+      gate_(gate),
+      path_(path),
+      roster_(image),
+      member_(roster_, real_clock(), *this, patience) {}
+
+bool WriteKeeper::join_if_needed(const Terms& terms) {
+  if (member_.joined() || needs().claims.empty()) return false;
+  const Status joined = [&] () -> Status {
+    return member_.join(to_hex(random_bytes(kIdBytes)), HORUS_TRY(roster_.identify(terms.client)));
+  }();
+  if (!joined) fail_waiting_writes(joined.error());
+  return true;
+}
+
+void WriteKeeper::work(const Terms& terms, const SignedHeader* header, bool rung) {
+  const Status advanced = member_.joined() ? advance(terms, header, rung) : Status();
+  if (!advanced) {
+    fail_waiting_writes(advanced.error());
+    work_at_ = boot_time() + kRetryAfterFailure;
+  }
+  if (!member_.joined()) work_at_ = Millis::max();
+}
+
+Status WriteKeeper::advance(const Terms& terms, const SignedHeader* header, bool rung) {
+  if (terms.no_io || terms.no_writes || gate_.read_only() || header == nullptr) return leave();
+  HORUS_TRY(member_.take_up(terms.sequence, terms.write_tree, terms.coverage));
+  if (!needs().claims.empty() && gate_.ready_tree() != terms.write_tree) {
+    HORUS_TRY(prepare_tree(*header));
+  }
+  if (!rung && boot_time() < work_at_ && needs().claims.empty()) return {};
+  const std::optional<Millis> again = HORUS_TRY(member_.step());
+  work_at_ = again ? boot_time() + *again : Millis::max();
+  return {};
+}
+
+// An export must hold the root of every tree that it has blocks of.
+Status WriteKeeper::prepare_tree(const SignedHeader& header) {
+  HORUS_TRY(update_rescue_copy(image_.blocks(), image_.header_store(), header)
+                .within("cannot update the rescue copy of the header"));
+  gate_.set_ready_tree(header->write_tree().id);
+  path_.wake();
+  return {};
+}
+
+Status WriteKeeper::leave() {
+  const Status left = member_.leave();
+  // A cache reports a lost write once. The path has kept that error for the caller's next flush.
+  return left ? left : member_.leave();
+}
+
+Status WriteKeeper::narrow(const Claims& claims) {
+  gate_.set_claims(claims);
+  path_.wake();
+  const uint64_t admitted = gate_.writes_admitted();
+  path_.drain(DataPath::Steps::changes);
+  // A needless flush would take the exclusive lock from whoever has it.
+  if (admitted != writes_flushed_) HORUS_TRY(flush());
+  writes_flushed_ = admitted;
+  return {};
+}
+
+Status WriteKeeper::widen(const Claims& claims, bool to_modify) {
+  Status fresh;
+  gate_.pause();
+  if (to_modify) fresh = drop_cache();
+  if (fresh) gate_.set_claims(claims);
+  gate_.resume();
+  path_.wake();
+  return fresh;
+}
+
+Status WriteKeeper::flush() {
+  return ceph_status(path_.run({.op = Op::flush, .privileged = true}), "cannot flush");
+}
+
+// Reads are drained too: one that began under the last holder could fill the cache afterwards.
+Status WriteKeeper::drop_cache() {
+  path_.drain(DataPath::Steps::all);
+  // Invalidating flushes as well, but would keep a write's error from the caller.
+  if (gate_.writes_admitted() != writes_flushed_) HORUS_TRY(flush());
+  for (int retries = 0;; ++retries) {
+    // It is busy while librbd reads ahead.
+    const int code = HORUS_REAL(rbd_invalidate_cache)(image_.handle());
+    if (code != -EBUSY || retries == kMostCacheRetries) {
+      return ceph_status(code, "cannot drop librbd's cache");
+    }
+    real_clock().sleep(kCacheRetryInterval);
+  }
+}
+
+void WriteKeeper::fail_waiting_writes(const Error& cause) {
+  gate_.set_failure(VolumeGate::Awaited::turn, cause);
+  path_.wake();
+  gate_.set_failure(VolumeGate::Awaited::turn, std::nullopt);
+}
+
+}  // namespace horus

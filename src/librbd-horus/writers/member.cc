@@ -1,0 +1,252 @@
+#include "librbd-horus/writers/member.h"
+
+#include <tuple>
+
+namespace horus {
+namespace {
+
+// Long enough for a turn to do more work than the handover costs.
+constexpr Millis kTurn{15};
+
+// These keep a record small. Passing one costs speed, never safety.
+constexpr size_t kMostGrantParts = 1024;
+constexpr size_t kMostHeldRanges = 256;
+constexpr size_t kMostNeededRanges = 256;
+
+Coverage abridged(const Coverage& grant) {
+  if (grant.ranges().size() + grant.strides().size() <= kMostGrantParts) return grant;
+  return Coverage(RangeSet::around(grant).hull());
+}
+
+RangeSet abridged(const RangeSet& set, size_t most_ranges) {
+  return set.ranges().size() <= most_ranges ? set : RangeSet(set.hull());
+}
+
+size_t range_count(const Claims& claims) {
+  return std::max(claims.write.ranges().size(), claims.modify.ranges().size());
+}
+
+}  // namespace
+
+Status Member::join(std::string id, WriterIdentity who) {
+  record_ = {.id = std::move(id), .who = std::move(who)};
+  write_tree_ = 0;
+  // Even a failed call may have stored the record, which `leave` must then remove.
+  joined_ = true;
+  const Status stored = roster_.put(record_, Roster::Put::create);
+  in_doubt_ = !stored;
+  HORUS_TRY(stored);
+
+  // Not needed for safety. It keeps the roster short, and spares a restarted client the 30 seconds
+  // that librbd would wait for its predecessor's exclusive lock.
+  Rivals dead = HORUS_TRY(roster_.list()).writers;
+  std::erase_if(dead, [&](const WriterRecord& writer) { return !roster_.is_dead(writer.who); });
+  if (!dead.empty()) static_cast<void>(roster_.expel(dead));
+  return {};
+}
+
+Status Member::take_up(uint64_t sequence, uint32_t write_tree, const Coverage& grant) {
+  Coverage bounds = abridged(grant);
+  if (sequence == record_.sequence && write_tree == write_tree_ && bounds == record_.grant) {
+    return in_doubt_ ? publish(held_, wish_) : Status();
+  }
+  if (bounds != record_.grant) {
+    // Claims were checked only against writers whose grants met the old one.
+    HORUS_TRY(narrow({}));
+    wish_ = {};
+  } else if (write_tree != write_tree_) {
+    HORUS_TRY(narrow(held_));
+  }
+  write_tree_ = write_tree;
+  record_.sequence = sequence;
+  record_.grant = std::move(bounds);
+  in_doubt_ = true;
+  return publish(held_, wish_);
+}
+
+Result<std::optional<Millis>> Member::step() {
+  Rivals rivals = HORUS_TRY(read_rivals());
+  const bool owes = HORUS_TRY(give_way(rivals));
+  const Claims needs = current_needs().claims;
+  wish_.claims = unmet_part(wish_.claims, needs, held_);
+  const bool had_wish = !wish_.claims.empty();
+  HORUS_TRY(claim(needs, rivals));
+  if (had_wish && wish_.claims.empty() && !owes) turn_ends_ = clock_.now() + kTurn;
+
+  std::optional<Millis> again = HORUS_TRY(ask(rivals));
+  // A rival that was already waiting when we claimed will not ring for a while.
+  if (std::ranges::any_of(rivals, [&](auto& r) { return r.wish.claims.conflicts_with(held_); })) {
+    const Millis rest = std::max(turn_ends_ - clock_.now(), Millis{0});
+    again = std::min(again.value_or(rest), rest);
+  }
+  return again;
+}
+
+Status Member::leave() {
+  if (!joined_) return {};
+  HORUS_TRY(narrow({}));
+  wish_ = {};
+  standoff_.reset();
+  HORUS_TRY(roster_.remove(record_.id));
+  joined_ = false;
+  return {};
+}
+
+// The other writers whose grants meet ours.
+Result<Member::Rivals> Member::read_rivals() {
+  Roster::Listing listing = HORUS_TRY(roster_.list());
+  Rivals& rivals = listing.writers;
+  if (std::erase_if(rivals, [&](const WriterRecord& r) { return r.id == record_.id; }) == 0) {
+    return lose_place(fail(ErrorKind::not_found, "its record is gone"));
+  }
+  if (listing.last_fenced != last_fenced_) {
+    HORUS_TRY(roster_.catch_up());
+    last_fenced_ = listing.last_fenced;
+  }
+  std::erase_if(rivals, [&](const WriterRecord& r) { return !r.grant.overlaps(record_.grant); });
+  return std::move(rivals);
+}
+
+Status Member::publish(const Claims& claims, const Wish& wish) {
+  const Wish shown = wish.claims.empty() ? Wish{} : wish;
+  if (!in_doubt_ && claims == record_.claims && shown == record_.wish) return {};
+  record_.claims = claims;
+  record_.wish = shown;
+  const Status stored = roster_.put(record_, Roster::Put::update);
+  in_doubt_ = !stored;
+  if (!stored && stored.error().kind == ErrorKind::not_found) return lose_place(stored.error());
+  return stored;
+}
+
+// This writer was expelled, and has since been taken off the blocklist. It has to join again.
+Error Member::lose_place(const Error& cause) {
+  static_cast<void>(holder_.narrow({}));
+  held_ = {};
+  wish_ = {};
+  standoff_.reset();
+  joined_ = false;
+  return fail(ErrorKind::io, "this client is no longer registered as a writer: {}", cause.message);
+}
+
+Status Member::narrow(const Claims& claims) {
+  if (held_.empty()) return {};
+  const Status settled = holder_.narrow(claims);
+  if (settled) {
+    held_ = claims;
+  } else {
+    // A cache may still hold our writes, so the blocks stay ours.
+    static_cast<void>(holder_.widen(held_, false));
+  }
+  return settled;
+}
+
+// Returns whether someone is left waiting for our turn to end.
+Result<bool> Member::give_way(const Rivals& rivals) {
+  const Range busy = holder_.busy();
+  Claims kept = held_;
+  bool contended = false;
+  for (const WriterRecord& rival : rivals) {
+    const Wish& wish = rival.wish;
+    if (!wish.claims.conflicts_with(held_)) continue;
+    kept.make_room_for(wish.sweep ? wish.claims : concession(wish.claims, busy));
+    contended |= !wish.sweep && wish.claims.write.overlaps(busy);
+  }
+  if (range_count(kept) > kMostHeldRanges) kept = {};
+  if (kept == held_) return false;
+  if (clock_.now() < turn_ends_) return true;
+  HORUS_TRY(narrow(kept));
+  if (contended) holder_.forget_busy();
+  // `ask` publishes it, in one write with our own next wish.
+  return false;
+}
+
+Needs Member::current_needs() const {
+  Needs needs = holder_.needs();
+  needs.claims.keep_within(RangeSet::around(record_.grant));
+  needs.claims.modify = abridged(needs.claims.modify, kMostNeededRanges);
+  needs.claims.write.add(needs.claims.modify);
+  needs.claims.write = abridged(needs.claims.write, kMostNeededRanges);
+  return needs;
+}
+
+bool Member::goes_before_us(const WriterRecord& rival) const {
+  return std::tie(rival.wish.ticket, rival.id) < std::tie(wish_.ticket, record_.id);
+}
+
+// What can be claimed now without passing anyone who asked first.
+Claims Member::choose(const Claims& needs, const Rivals& rivals) const {
+  Claims ahead;
+  Claims taken;
+  for (const WriterRecord& rival : rivals) {
+    ahead.add(rival.claims);
+    (goes_before_us(rival) ? ahead : taken).add(rival.wish.claims);
+  }
+  taken.add(ahead);
+  Claims chosen = free_part(wish_.claims, ahead);
+  chosen.add(free_part(needs, taken));
+  // Two writers that both reach for everything could collide for ever.
+  if (chosen.empty() || collided_) return chosen;
+  Claims wide = stretched(chosen, taken);
+  wide.keep_within(abridged(RangeSet::around(record_.grant), kMostHeldRanges / 2));
+  chosen.add(wide);
+  return chosen;
+}
+
+// Store, then look: of two writers that claim at once, at least one sees the other.
+Status Member::claim(const Claims& needs, Rivals& rivals) {
+  Claims won = choose(needs, rivals);
+  if (held_.contains(won)) return {};
+  won.add(held_);
+  Wish rest = wish_;
+  rest.claims = unmet_part(wish_.claims, needs, won);
+  HORUS_TRY(publish(won, rest));
+
+  rivals = HORUS_TRY(read_rivals());
+  for (const WriterRecord& rival : rivals) won.make_room_for(rival.claims);
+  won.add(held_);
+  collided_ = won != record_.claims;
+  HORUS_TRY(holder_.widen(won, !held_.modify.contains(won.modify)));
+  held_ = std::move(won);
+  wish_.claims = unmet_part(wish_.claims, needs, held_);
+  return {};
+}
+
+Member::Rivals Member::blockers(const Rivals& rivals) const {
+  Rivals holding;
+  Rivals queued;
+  for (const WriterRecord& rival : rivals) {
+    if (rival.claims.conflicts_with(wish_.claims)) {
+      holding.push_back(rival);
+    } else if (goes_before_us(rival) && rival.wish.claims.conflicts_with(wish_.claims)) {
+      queued.push_back(rival);
+    }
+  }
+  // Those in the queue may be waiting for the same holder, and are not to blame.
+  return holding.empty() ? queued : holding;
+}
+
+// A wish keeps its ticket only for the ranges that it began with. New needs queue again, so a busy
+// writer cannot starve the others.
+Result<std::optional<Millis>> Member::ask(const Rivals& rivals) {
+  const bool is_new = wish_.claims.empty();
+  if (is_new) {
+    standoff_.reset();
+    const Needs needs = current_needs();
+    wish_ = {.sweep = needs.sweep, .claims = unmet_part(needs.claims, needs.claims, held_)};
+    for (const WriterRecord& rival : rivals) {
+      wish_.ticket = std::max(wish_.ticket, rival.wish.ticket + 1);
+    }
+  }
+  HORUS_TRY(publish(held_, wish_));
+  if (wish_.claims.empty()) return std::nullopt;
+
+  const Rivals awaited = blockers(rivals);
+  if (awaited.empty()) return Millis{0};
+  if (!standoff_) {
+    standoff_.emplace(roster_, clock_, patience_);
+    roster_.ring();
+  }
+  return HORUS_TRY(standoff_->press(awaited));
+}
+
+}  // namespace horus

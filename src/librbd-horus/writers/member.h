@@ -1,0 +1,90 @@
+#pragma once
+
+#include <optional>
+
+#include "librbd-horus/writers/standoff.h"
+
+namespace horus {
+
+// What the requests that wait for claims would need.
+struct Needs {
+  Claims claims;
+  bool sweep = false;
+};
+
+// A writer's own I/O, as the protocol steers it.
+class Holder {
+ public:
+  Holder() = default;
+  Holder(const Holder&) = delete;
+  Holder& operator=(const Holder&) = delete;
+  virtual ~Holder() = default;
+
+  virtual Needs needs() = 0;
+  // Spans the writes since `forget_busy`.
+  virtual Range busy() = 0;
+  virtual void forget_busy() = 0;
+
+  // Admits nothing outside `claims` from now on, and returns once all that was admitted is durable.
+  virtual Status narrow(const Claims& claims) = 0;
+  // Admits the requests within `claims`. `to_modify` says that these grew by blocks that will be
+  // read back, so nothing cached may be trusted.
+  virtual Status widen(const Claims& claims, bool to_modify) = 0;
+};
+
+// One writer's side of the protocol in docs/writers.md. Not thread-safe; calls block.
+//
+// Invariant: the holder uses only `held_`, and that lies within the claims of the stored record,
+// whichever way a failed `put` came out.
+class Member {
+ public:
+  Member(Roster& roster, Clock& clock, Holder& holder, Patience patience)
+      : roster_(roster), clock_(clock), holder_(holder), patience_(patience) {}
+
+  [[nodiscard]] bool joined() const { return joined_; }
+
+  // Registers, with no claims and no header. Read the header afterwards, and then `take_up`.
+  Status join(std::string id, WriterIdentity who);
+  // Tells the others that this writer follows the header numbered `sequence`. The holder must
+  // already admit nothing under an older write tree, or outside `grant`.
+  Status take_up(uint64_t sequence, uint32_t write_tree, const Coverage& grant);
+  // Gives way to other writers, and works towards what the holder needs. Call it after each ring,
+  // when the needs grow, and after the time that it returns, if any.
+  Result<std::optional<Millis>> step();
+  // Removes the record, once all that was written is durable.
+  Status leave();
+
+ private:
+  using Rivals = std::vector<WriterRecord>;
+
+  Result<Rivals> read_rivals();
+  Status publish(const Claims& claims, const Wish& wish);
+  Error lose_place(const Error& cause);
+  Status narrow(const Claims& claims);
+  Result<bool> give_way(const Rivals& rivals);
+  [[nodiscard]] Claims choose(const Claims& needs, const Rivals& rivals) const;
+  Status claim(const Claims& needs, Rivals& rivals);
+  Result<std::optional<Millis>> ask(const Rivals& rivals);
+  [[nodiscard]] Needs current_needs() const;
+  [[nodiscard]] bool goes_before_us(const WriterRecord& rival) const;
+  [[nodiscard]] Rivals blockers(const Rivals& rivals) const;
+
+  Roster& roster_;
+  Clock& clock_;
+  Holder& holder_;
+  Patience patience_;
+
+  bool joined_ = false;
+  WriterRecord record_;  // as last sent
+  bool in_doubt_ = false;  // that `put` failed
+  uint32_t write_tree_ = 0;
+  std::string last_fenced_;
+
+  Claims held_;
+  Wish wish_;
+  std::optional<Standoff> standoff_;  // while there is a wish
+  Millis turn_ends_{0};
+  bool collided_ = false;
+};
+
+}  // namespace horus

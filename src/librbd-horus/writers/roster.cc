@@ -1,0 +1,20 @@
+#include "librbd-horus/writers/roster.h"
+
+#include "common/base/text.h"
+
+namespace horus {
+
+std::string describe_writers(const std::vector<WriterRecord>& writers) {
+  constexpr size_t kMostNamed = 8;
+  std::vector<std::string> names;
+  for (const WriterRecord& writer : writers) {
+    if (names.size() == kMostNamed) {
+      names.push_back(fmt::format("and {} more", writers.size() - kMostNamed));
+      break;
+    }
+    names.push_back(writer.who.describe());
+  }
+  return join(names, "; ");
+}
+
+}  // namespace horus

@@ -1,0 +1,67 @@
+#include "librbd-horus/writers/standoff.h"
+
+#include "common/base/log.h"
+
+namespace horus {
+namespace {
+
+constexpr Millis kReminderInterval{1000};
+constexpr Millis kShortestWait{1};
+constexpr Millis kLongestWait{100};
+constexpr int64_t kRemindersBeforeWarning = 5;
+// A live client is without a watch for a moment whenever it has to make a new one.
+constexpr int kUnwatchedRemindersBeforeFence = 2;
+
+}  // namespace
+
+Standoff::Standoff(Roster& roster, Clock& clock, Patience patience)
+    : roster_(roster),
+      clock_(clock),
+      patience_(patience),
+      started_(clock.now()),
+      reminded_(started_) {}
+
+Result<Millis> Standoff::press(const std::vector<WriterRecord>& awaited) {
+  std::vector<WriterRecord> lost;
+  for (const WriterRecord& writer : awaited) {
+    if (roster_.is_dead(writer.who)) lost.push_back(writer);
+  }
+  if (lost.empty() && clock_.now() - reminded_ >= kReminderInterval) {
+    lost = HORUS_TRY(remind(awaited));
+    if (!lost.empty()) log::warning("blocklisting {}: no answer", describe_writers(lost));
+  }
+  if (lost.empty()) return std::clamp((clock_.now() - started_) / 4, kShortestWait, kLongestWait);
+  HORUS_TRY(roster_.expel(lost));
+  expelled_any_ = true;
+  return Millis{0};
+}
+
+// Returns the writers to give up on.
+Result<std::vector<WriterRecord>> Standoff::remind(const std::vector<WriterRecord>& awaited) {
+  reminded_ = clock_.now();
+  roster_.ring();
+  std::vector<WriterRecord> overdue;
+  for (const WriterRecord& writer : awaited) {
+    const int64_t reminders = ++silences_[writer.id].reminders;
+    if (reminders >= patience_.limit_seconds.value_or(1)) overdue.push_back(writer);
+    if (reminders == kRemindersBeforeWarning && !patience_.limit_seconds) {
+      log::warning("writes are waiting for another writer: {}", writer.who.describe());
+    }
+  }
+  if (overdue.empty() || patience_.fence) return overdue;
+  if (!patience_.limit_seconds) return without_watch(overdue);
+  return fail(ErrorKind::busy, "no answer from {}", describe_writers(overdue));
+}
+
+Result<std::vector<WriterRecord>> Standoff::without_watch(const std::vector<WriterRecord>& silent) {
+  const std::vector<uint64_t> watching = HORUS_TRY(roster_.watching());
+  std::vector<WriterRecord> lost;
+  for (const WriterRecord& writer : silent) {
+    int& unwatched = silences_[writer.id].unwatched;
+    unwatched = std::ranges::count(watching, writer.who.client_id) == 0 ? unwatched + 1 : 0;
+    if (unwatched >= kUnwatchedRemindersBeforeFence) lost.push_back(writer);
+  }
+  return lost;
+}
+
+}  // namespace horus

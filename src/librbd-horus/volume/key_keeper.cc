@@ -200,7 +200,8 @@ std::optional<Error> KeyKeeper::why_no_writes() const {
 
 Terms KeyKeeper::terms() const {
   // Without keys there is nothing to go stale.
-  if (!access_) return {.no_io = no_keys_, .reads_until = Millis::max(), .writes_until = Millis::max()};
+  if (!access_)
+    return {.no_io = no_keys_, .reads_until = Millis::max(), .writes_until = Millis::max()};
   const Header& trusted = headers_.trusted()->fields();
   const Millis until = std::min(checked_at_ + lease(), expires_);
   return {.no_writes = why_no_writes(),

@@ -7,7 +7,8 @@
 // every release, so they may shrink but never grow.
 namespace horus {
 
-// Shorter than Ceph takes to drop a watch. So a client whose watch was lost has always looked since.
+// Shorter than Ceph takes to drop a watch. So a client whose watch was lost has always looked
+// since.
 inline constexpr Millis kWatchedLease{10'000};
 // For keys from a KDS on a read-only handle, which has no watch and hears of nothing.
 inline constexpr Millis kUnwatchedLease{1000};

@@ -133,7 +133,8 @@ Status RadosRoster::remove(const std::string& id) {
   return ceph_status(code == -ENOENT ? 0 : code, "cannot leave the image's writers");
 }
 
-// librbd takes an empty notify for "the header changed", and answers no other that it does not know.
+// librbd takes an empty notify for "the header changed", and answers no other that it does not
+// know.
 void RadosRoster::ring() {
   while (!rings_.empty() && rados_aio_is_complete_and_cb(rings_.front()) != 0) {
     rados_aio_release(rings_.front());
@@ -176,7 +177,8 @@ Status RadosRoster::expel(const std::vector<WriterRecord>& writers) {
   for (size_t next = 0; next < writers.size();) {
     std::vector<std::future<Status>> batch;
     for (; next < writers.size() && batch.size() < kMostExpelledAtOnce; ++next) {
-      batch.push_back(std::async(std::launch::async, [&, next] { return expel_one(writers[next]); }));
+      batch.push_back(
+          std::async(std::launch::async, [&, next] { return expel_one(writers[next]); }));
     }
     for (auto& expelled : batch) {
       if (Status one = expelled.get(); status) status = std::move(one);

@@ -1,7 +1,6 @@
 #include <cerrno>
 
 #include "common/base/units.h"
-#include "librbd-horus/io/blocking.h"
 #include "librbd-horus/volume/parts.h"
 
 // The image beneath is a group longer than its blocks, and its last block is stored whole. So a

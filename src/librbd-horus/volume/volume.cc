@@ -10,7 +10,7 @@ namespace {
 
 // A pipe or a terminal cannot be read a second time.
 bool can_be_read_again(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   return path != "-" && stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
 }
 
@@ -26,7 +26,8 @@ Volume::Volume(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 
 Volume::~Volume() {
   try {
-    if (const Status closed = close(); !closed) log::write(log::Level::error, closed.error().message);
+    if (const Status closed = close(); !closed)
+      log::write(log::Level::error, closed.error().message);
   } catch (const std::exception& exception) {
     log::write(log::Level::error, exception.what());
   }

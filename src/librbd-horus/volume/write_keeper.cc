@@ -28,7 +28,7 @@ WriteKeeper::WriteKeeper(const StoredImage& image, VolumeGate& gate, DataPath& p
 
 bool WriteKeeper::join_if_needed(const Terms& terms) {
   if (member_.joined() || needs().claims.empty()) return false;
-  const Status joined = [&] () -> Status {
+  const Status joined = [&]() -> Status {
     return member_.join(to_hex(random_bytes(kIdBytes)), HORUS_TRY(roster_.identify(terms.client)));
   }();
   if (!joined) fail_waiting_writes(joined.error());

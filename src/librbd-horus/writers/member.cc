@@ -39,9 +39,7 @@ Status Member::join(std::string id, WriterIdentity who) {
 
   // Not needed for safety. It keeps the roster short, and spares a restarted client the 30 seconds
   // that librbd would wait for its predecessor's exclusive lock.
-  Rivals dead = HORUS_TRY(roster_.list()).writers;
-  std::erase_if(dead, [&](const WriterRecord& writer) { return !roster_.is_dead(writer.who); });
-  if (!dead.empty()) static_cast<void>(roster_.expel(dead));
+  static_cast<void>(expel_dead(roster_));
   return {};
 }
 

@@ -75,7 +75,7 @@ class Member {
   Patience patience_;
 
   bool joined_ = false;
-  WriterRecord record_;  // as last sent
+  WriterRecord record_;    // as last sent
   bool in_doubt_ = false;  // that `put` failed
   uint32_t write_tree_ = 0;
   std::string last_fenced_;

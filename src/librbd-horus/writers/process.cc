@@ -28,7 +28,7 @@ std::string read_proc(const std::string& name) {
 // Names the set of processes among which a pid means the same thing.
 std::string neighbourhood() {
   const std::string boot_id(trim(read_proc("sys/kernel/random/boot_id")));
-  struct stat pid_namespace {};
+  struct stat pid_namespace{};
   if (boot_id.empty() || stat("/proc/self/ns/pid", &pid_namespace) != 0) return {};
   // /proc may have been mounted for another namespace.
   if (!read_proc("self/stat").starts_with(fmt::format("{} ", getpid()))) return {};

@@ -19,7 +19,8 @@ Lines lines_of(std::string_view text) {
   Lines lines;
   for (const std::string_view line : split(text.substr(0, kMaxRecordBytes), '\n')) {
     const size_t space = line.find(' ');
-    if (space != std::string_view::npos) lines.emplace(line.substr(0, space), line.substr(space + 1));
+    if (space != std::string_view::npos)
+      lines.emplace(line.substr(0, space), line.substr(space + 1));
   }
   return lines;
 }
@@ -88,7 +89,8 @@ std::string WriterIdentity::describe() const {
 }
 
 std::string WriterRecord::encode() const {
-  std::string text = fmt::format("{} {}\nclient {} {}\n", kMagic, kVersion, who.client_id, who.address);
+  std::string text =
+      fmt::format("{} {}\nclient {} {}\n", kMagic, kVersion, who.client_id, who.address);
   if (!who.process.empty()) text += fmt::format("process {}\n", who.process);
   if (!who.label.empty()) text += fmt::format("label {}\n", printable(who.label));
   text += fmt::format("sequence {}\ngrant {}\nclaims {}\n", sequence, grant.encode(),

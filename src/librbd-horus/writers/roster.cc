@@ -4,6 +4,12 @@
 
 namespace horus {
 
+Status expel_dead(Roster& roster) {
+  std::vector<WriterRecord> dead = HORUS_TRY(roster.list()).writers;
+  std::erase_if(dead, [&](const WriterRecord& writer) { return !roster.is_dead(writer.who); });
+  return dead.empty() ? Status() : roster.expel(dead);
+}
+
 std::string describe_writers(const std::vector<WriterRecord>& writers) {
   constexpr size_t kMostNamed = 8;
   std::vector<std::string> names;

@@ -40,6 +40,9 @@ class Roster {
   virtual Status catch_up() = 0;
 };
 
+// Expels the writers that are known to be dead.
+Status expel_dead(Roster& roster);
+
 // "A; B; and 3 more"
 std::string describe_writers(const std::vector<WriterRecord>& writers);
 

@@ -41,7 +41,7 @@ class Sweeper {
       const Status finished = finish_oldest();
       if (status) status = finished;
     }
-    if (!status || outcome_.damaged_blocks > 0) {
+    if (!status || !outcome_.damaged.empty()) {
       const Status saved = checkpoint();
       HORUS_TRY(status);
       HORUS_TRY(saved);
@@ -109,35 +109,23 @@ class Sweeper {
     bytes_in_flight_ -= range.size();
     done_bytes_ += range.size();
     const Status status = account(range, result);
-    stuck_ |= !status || outcome_.damaged_blocks > 0;
+    stuck_ |= !status || !outcome_.damaged.empty();
     if (!stuck_) done_below_ = range.end;
     return status;
   }
 
   Status account(Range range, int64_t result) {
-    if (result == -EILSEQ) return work_around_damage(range);
+    // Anyone with the pool can damage a block, and that must not shield the blocks after it.
+    if (result == -EILSEQ) {
+      if (outcome_.damaged.ranges().size() < kMostDamagedRanges) outcome_.damaged.add(range);
+      return {};
+    }
     // The image shrank.
     if (result == -EINVAL) return {};
     if (result < 0) {
       return os_failure(static_cast<int>(result), "cannot rewrite " + format_range(range));
     }
     outcome_.rewritten_bytes += result;
-    return {};
-  }
-
-  // Anyone with the pool can damage a block, and that must not shield the blocks around it.
-  Status work_around_damage(Range range) {
-    if (range.size() == kBlockBytes) {
-      ++outcome_.damaged_blocks;
-      if (outcome_.damaged.ranges().size() < kMostDamagedRanges) outcome_.damaged.add(range);
-      return {};
-    }
-    const uint64_t middle = range.start + round_down(range.size() / 2, kBlockBytes);
-    for (const Range half : {Range{range.start, middle}, Range{middle, range.end}}) {
-      Piece piece{half, {}};
-      submit(piece);
-      HORUS_TRY(account(half, await(piece)));
-    }
     return {};
   }
 

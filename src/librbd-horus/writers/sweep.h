@@ -21,7 +21,7 @@ class SweepTarget {
 
   // Visits, in order, whole blocks of `range` that may hold data.
   virtual Status allocated(Range range, const std::function<Status(Range)>& visit) = 0;
-  // Moves the blocks of `range` to the write tree. EILSEQ means that one of them is damaged.
+  // Moves the blocks of `range` to the write tree. EILSEQ means all but damaged ones.
   virtual void rewrite(Range range, Done done) = 0;
   virtual Status flush() = 0;
 };
@@ -36,8 +36,8 @@ struct SweepOptions {
 
 struct SweepOutcome {
   uint64_t rewritten_bytes = 0;
-  uint64_t damaged_blocks = 0;  // left as they were; no checkpoint passes one
-  RangeSet damaged;             // the first of them
+  // The first few pieces in which a damaged block was left as it is. No checkpoint passes one.
+  RangeSet damaged;
 };
 
 // Rewrites `coverage`, up to `image_bytes`. Every writer must have switched trees already, so that

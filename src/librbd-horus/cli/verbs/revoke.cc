@@ -1,0 +1,120 @@
+#include "librbd-horus/ops/revoke.h"
+
+#include <list>
+
+#include "librbd-horus/cli/sweeping.h"
+#include "librbd-horus/ops/change.h"
+#include "librbd-horus/ops/pool.h"
+#include "librbd-horus/ops/rekey.h"
+
+namespace horus::cli {
+namespace {
+
+// An image on which the grant is gone, and the rest is still to do.
+struct Begun {
+  ImageName name;
+  std::string id;
+  Owner owner;
+  Revocation revocation;
+};
+
+Status begin(Call& call, const StoredImage& image, std::list<Begun>& begun) {
+  Owner owner(HORUS_TRY(call.credentials(image.name())));
+  if (auto revocation = HORUS_TRY(begin_revocation(image, owner, call.text("CLIENT")))) {
+    begun.push_back({image.name(), image.id(), std::move(owner), std::move(*revocation)});
+  }
+  return {};
+}
+
+Result<Value> finish(const Call& call, const Pool& pool, Begun& begun, FinishOptions options) {
+  const StoredImage image = HORUS_TRY(StoredImage::open_by_id(pool, begun.id, OpenMode::read_only));
+  const SweepDisplay display(call, begun.name, options);
+  const uint64_t rewritten = HORUS_TRY(
+      finish_revocation(image, begun.owner, begun.revocation, !call.has("--no-sweep"), options));
+  return Value::object()
+      .set("image", begun.name.spec())
+      .set("revoked", call.text("CLIENT"))
+      .set("tree", fmt::format("{:08x}", begun.revocation.header->write_tree().id))
+      .set("rewritten", Value::size(rewritten));
+}
+
+Status revoke_on_image(Call& call, const ImageName& name, const FinishOptions& options) {
+  const Pool pool = HORUS_TRY(call.open_pool(name));
+  std::list<Begun> begun;
+  {
+    const StoredImage image = HORUS_TRY(StoredImage::open(pool, name.name, OpenMode::read_only));
+    // Before anyone is asked for a passphrase.
+    HORUS_TRY(check_rekeyable(HORUS_TRY(load_own_header(image)).fields()));
+    HORUS_TRY(begin(call, image, begun));
+  }
+  if (begun.empty()) return no_such_grant(call.text("CLIENT"));
+  call.print(HORUS_TRY(finish(call, pool, begun.front(), options)));
+  return {};
+}
+
+// Every grant goes before any sweep begins, so the client loses the whole pool within moments.
+Status revoke_in_pool(Call& call, const FinishOptions& options) {
+  const Pool pool = HORUS_TRY(call.open_pool(HORUS_TRY(call.pool("IMAGE"))));
+  std::list<Begun> begun;
+  std::vector<PoolFailure> failures =
+      HORUS_TRY(for_each_horus_image(pool, [&](const StoredImage& image) -> Status {
+        // Without a KDS that can open it, no grant ever gave anyone a key.
+        const SignedHeader header = HORUS_TRY(load_header(image.header_store()));
+        const Status begin_status = begin(call, image, begun);
+        return header->served ? begin_status : Status();
+      }));
+  if (begun.empty() && failures.empty()) {
+    return no_such_grant(call.text("CLIENT")).within("pool " + pool.name());
+  }
+
+  Value reports = Value::list();
+  for (Begun& image : begun) {
+    auto report = sweep_was_stopped() ? fail(ErrorKind::busy, "not swept yet; run this again")
+                                      : finish(call, pool, image, options);
+    if (report) {
+      reports.add(std::move(*report));
+    } else {
+      failures.push_back({image.name, report.error()});
+    }
+  }
+  call.print(reports);
+  return summarize(failures);
+}
+
+Status run(Call& call) {
+  const FinishOptions options = HORUS_TRY(finish_options(call));
+  if (call.has("--all")) return revoke_in_pool(call, options);
+  const ImageName name = HORUS_TRY(call.image());
+  return revoke_on_image(call, name, options).within(name.spec());
+}
+
+Verb describe() {
+  return {
+      .name = "revoke",
+      .summary = "Drop a client's grant, and change the keys that it had",
+      .details =
+          "Drops the grant, starts a new write tree, waits until every writer uses it, and "
+          "rewrites the client's ranges. The image stays in use. It also works after 'ungrant', "
+          "and on a grant that has expired.\n\n"
+          "Exit status 0 means that the KDS refuses the client, and that no key that it had opens "
+          "a block of the image's head. Until that is so the status is 6, also with --no-sweep, "
+          "and the same command goes on from where it stopped. Snapshots keep their old keys.",
+      .parameters = {{"IMAGE", "", "[pool/[namespace/]]name; with --all, pool[/namespace]",
+                      Count::required},
+                     {"CLIENT", "", "a name or a pattern", Count::required},
+                     {"--all", "", "on every image of a pool"},
+                     {"--no-sweep", "", "protect new writes, and leave the rewriting for later"},
+                     kFence,
+                     kWait,
+                     kRate,
+                     kNeedlessYes},
+      .shared = kCeph | kOwner | kReport | kProgress,
+      .examples = {"rbd-horus revoke rbd/disk node1 --identity site/owner.pem",
+                   "rbd-horus revoke --all rbd node1 --fence --identity site/owner.pem"},
+      .run = run};
+}
+
+const Registration kRegistration(describe);
+
+}  // namespace
+}  // namespace horus::cli

@@ -1,0 +1,94 @@
+#include "librbd-horus/ops/rekey.h"
+
+#include "librbd-horus/ops/change.h"
+
+namespace horus {
+namespace {
+
+// "TREE COVERAGE": what the last rekey was asked for. Its sweep shrinks as it goes, so this tells
+// the part that is done from a part that nobody has asked for yet.
+constexpr const char* kRequestNote = "rekey";
+
+std::string request_prefix(const Header& header) {
+  return fmt::format("{:08x} ", header.write_tree().id);
+}
+
+Coverage already_requested(const Header& header) {
+  const auto note = header.notes.find(kRequestNote);
+  const std::string prefix = request_prefix(header);
+  if (note == header.notes.end() || !note->second.starts_with(prefix)) return {};
+  return Coverage::decode(note->second.substr(prefix.size())).value_or(Coverage());
+}
+
+// A client whose grant ended after the write tree began has keys of it.
+bool can_resume(Draft& draft, const Coverage& coverage) {
+  const Header& header = draft.fields();
+  return std::ranges::count(header.sweeps, header.write_tree().id, &Sweep::tree) != 0 &&
+         std::ranges::none_of(draft.policy().ended(), [&](const EndedGrant& grant) {
+           return grant.coverage.overlaps(coverage);
+         });
+}
+
+Error too_many_trees() {
+  return fail(ErrorKind::unsupported,
+              "the image has no room for another tree ({} at most, and the last is kept for a "
+              "rekey of the whole image); run 'rbd-horus rekey' without --range, and then "
+              "'rbd-horus prune'",
+              kMaxTrees);
+}
+
+}  // namespace
+
+Status check_rekeyable(const Header& header) {
+  if (header.cipher != Cipher::xts) return {};
+  return fail(ErrorKind::unsupported,
+              "the keys of an aes-256-xts image cannot change, as its blocks do not name their "
+              "tree. 'rbd-horus ungrant' drops a grant and leaves the keys; 'rbd-horus convert' "
+              "copies the data into an image with new ones");
+}
+
+Status start_new_tree(const StoredImage& image, Draft& draft, const Coverage& coverage) {
+  const size_t room = coverage.contains(kWholeImage) ? kMaxTrees : kMaxTrees - 1;
+  if (draft.fields().trees.size() >= room) return too_many_trees();
+  HORUS_TRY(draft.add_tree(HORUS_TRY(image.newest_snapshot())));
+  record_sweep(draft, coverage);
+  draft.policy().forget_ended_within(coverage);
+  return {};
+}
+
+Result<Rekeyed> rekey(const StoredImage& image, Owner& owner, const Coverage& coverage,
+                      const FinishOptions& options) {
+  HORUS_TRY(check_rekeyable(HORUS_TRY(load_own_header(image)).fields()));
+  HORUS_TRY(open_own_header(image, owner));
+  static_cast<void>(expel_dead_writers(image));
+
+  bool resumed = false;
+  bool full = false;
+  const auto edit = [&](const SignedHeader& current, Draft& draft) -> Status {
+    draft.policy().end_expired(unix_now());
+    resumed = can_resume(draft, coverage);
+    // With no room for a tree, gathering all blocks under the last one is what lets prune make
+    // room.
+    full = !resumed && current->trees.size() == kMaxTrees && coverage.contains(kWholeImage);
+    if (resumed && already_requested(current.fields()).contains(coverage)) return {};
+    if (resumed || full) {
+      record_sweep(draft, coverage);
+    } else {
+      HORUS_TRY(start_new_tree(image, draft, coverage));
+    }
+    draft.fields().notes[kRequestNote] = request_prefix(draft.fields()) + coverage.encode();
+    return {};
+  };
+  const SignedHeader header = HORUS_TRY(change_image(image, owner, edit)).header;
+  const uint64_t rewritten =
+      HORUS_TRY(finish_sweeps(image, owner, header, options).within("the rekey is unfinished"));
+  if (full) {
+    return fail(ErrorKind::busy,
+                "the image is at the limit of {} trees, so its blocks were moved to the newest, "
+                "and no new key was made; run 'rbd-horus prune', and then 'rbd-horus rekey' again",
+                kMaxTrees);
+  }
+  return Rekeyed{header->write_tree().id, resumed, rewritten};
+}
+
+}  // namespace horus

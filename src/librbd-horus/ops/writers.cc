@@ -1,0 +1,48 @@
+#include "librbd-horus/ops/writers.h"
+
+#include "librbd-horus/io/rescue_copy.h"
+#include "librbd-horus/ops/change.h"
+#include "librbd-horus/volume/rados_roster.h"
+#include "librbd-horus/writers/switchover.h"
+
+namespace horus {
+
+Status wait_for_writers(const StoredImage& image, const SignedHeader& header, WaitOptions options) {
+  RadosRoster roster(image);
+  const Result<bool> expelled =
+      await_switchover(roster, real_clock(), header->sequence,
+                       {.limit_seconds = options.seconds, .fence = options.fence});
+  if (!expelled && expelled.error().kind == ErrorKind::busy && !options.fence) {
+    return fail(ErrorKind::busy,
+                "{}, which may still write under the old keys. It may be frozen, dead or cut off "
+                "from the KDS; try again, or blocklist it with --fence",
+                expelled.error().message);
+  }
+  if (!HORUS_TRY(expelled)) return {};
+  // A writer that was stopped while it updated the rescue copy may have put an older one there.
+  return with_writable(image, [&](const StoredImage& writable) {
+    return update_rescue_copy(writable.blocks(), writable.header_store(), header);
+  });
+}
+
+Status expel_dead_writers(const StoredImage& image) {
+  RadosRoster roster(image);
+  return expel_dead(roster);
+}
+
+Result<std::vector<WriterStatus>> list_writers(const StoredImage& image) {
+  RadosRoster roster(image);
+  const Roster::Listing listing = HORUS_TRY(roster.list());
+  std::vector<WriterStatus> writers;
+  if (listing.writers.empty()) return writers;
+  const std::vector<uint64_t> watching = HORUS_TRY(roster.watching());
+  for (const WriterRecord& record : listing.writers) {
+    writers.push_back({.who = record.who,
+                       .sequence = record.sequence,
+                       .grant = record.grant,
+                       .watching = std::ranges::count(watching, record.who.client_id) != 0});
+  }
+  return writers;
+}
+
+}  // namespace horus

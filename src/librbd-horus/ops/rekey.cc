@@ -31,9 +31,8 @@ bool can_resume(Draft& draft, const Coverage& coverage) {
 
 Error too_many_trees() {
   return fail(ErrorKind::unsupported,
-              "the image has no room for another tree ({} at most, and the last is kept for a "
-              "rekey of the whole image); run 'rbd-horus rekey' without --range, and then "
-              "'rbd-horus prune'",
+              "the image is at the limit of {} trees; run 'rbd-horus prune'. If that frees none, "
+              "first remove old snapshots and run 'rbd-horus rekey' without --range",
               kMaxTrees);
 }
 
@@ -48,8 +47,7 @@ Status check_rekeyable(const Header& header) {
 }
 
 Status start_new_tree(const StoredImage& image, Draft& draft, const Coverage& coverage) {
-  const size_t room = coverage.contains(kWholeImage) ? kMaxTrees : kMaxTrees - 1;
-  if (draft.fields().trees.size() >= room) return too_many_trees();
+  if (draft.fields().trees.size() >= kMaxTrees) return too_many_trees();
   HORUS_TRY(draft.add_tree(HORUS_TRY(image.newest_snapshot())));
   record_sweep(draft, coverage);
   draft.policy().forget_ended_within(coverage);

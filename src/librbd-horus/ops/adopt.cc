@@ -3,6 +3,7 @@
 #include "common/base/log.h"
 #include "librbd-horus/ops/change.h"
 #include "librbd-horus/ops/image_facts.h"
+#include "librbd-horus/ops/writers.h"
 
 namespace horus {
 namespace {
@@ -33,7 +34,7 @@ Status leave_shared_tree(const StoredImage& parent, Owner& owner, const Header& 
     };
     header = HORUS_TRY(change_image(parent, owner, edit)).header;
   }
-  return notify_clients(parent);
+  return wait_for_writers(parent, header, {});
 }
 
 Status adopt_unasked(const StoredImage& image, Owner& owner, Arrival arrival) {

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "librbd-horus/client/key_source.h"
+#include "librbd-horus/rbd/stored_image.h"
+
+namespace horus {
+
+inline constexpr size_t kMostDamagedRanges = 10'000;
+
+struct Verification {
+  SignedHeader header;  // the last one that was used
+  Coverage checked;     // what was asked for, within the image and the caller's grant
+  std::map<TreeId, uint64_t> blocks_by_tree;  // the good ones
+  uint64_t damaged_blocks = 0;
+  uint64_t unknown_tree_blocks = 0;  // those of them that name a tree which the header lacks
+  std::vector<Range> damaged;        // the first kMostDamagedRanges
+};
+
+// Opens every allocated block of `wanted` in what `image` is set to, and changes nothing. The image
+// may be in use. XTS has no tags, so there it shows only that the blocks can be read.
+Result<Verification> verify_image(
+    const StoredImage& image, KeySource& keys, const Coverage& wanted,
+    const std::function<void(uint64_t done, uint64_t total)>& progress);
+
+}  // namespace horus

@@ -30,7 +30,10 @@ struct Workout {
   void load(uint64_t seed) {
     std::ranges::copy(seeded_bytes(seed, parent.size()), parent.begin());
     std::ranges::copy(seeded_bytes(seed + 1, data.size()), data.begin());
-    if (seed < 2) std::ranges::fill(data, seed == 0 ? 0x00 : 0xff);
+    if (seed < 2) {  // so that every bit takes both values
+      std::ranges::fill(parent, seed == 0 ? 0x00 : 0xff);
+      std::ranges::fill(data, seed == 0 ? 0x00 : 0xff);
+    }
     for (BlockJob& job : jobs) {
       std::memcpy(job.iv.data(), job.in, kGcmNonceBytes);
       std::memcpy(job.associated.data(), job.in + 16, kGcmAssociatedBytes);
@@ -128,7 +131,7 @@ TEST(Vaes, NoGeneralRegisterDependsOnKeysOrData) {
   if (!engine || kSanitized) GTEST_SKIP() << "needs VAES, and no sanitizer";
   Workout workout(1, 0);
   workout.run(*engine);
-  std::vector<std::vector<greg_t>> traces(3);
+  std::vector<std::vector<greg_t>> traces(6);
   uint64_t seed = 0;
   for (std::vector<greg_t>& trace : traces) {
     workout.load(seed++);

@@ -1,0 +1,92 @@
+#include "librbd-horus/ops/estimate.h"
+
+#include <chrono>
+#include <numeric>
+
+#include "common/crypto/random.h"
+#include "librbd-horus/io/block_codec.h"
+
+namespace horus {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr TreeId kTree = 1;
+constexpr uint64_t kQueueDepth = 16;
+constexpr uint64_t kLargestRequestBytes = 4 * kMiB;  // beyond it, a byte costs the same
+constexpr std::chrono::milliseconds kTimeEachWay{250};
+
+// Requests as a client's would be: spread over the image, in the buffers of a full queue, and with
+// other work between them that takes the cipher's tables and keys out of the nearest caches.
+class Rehearsal {
+ public:
+  Rehearsal(Cipher cipher, uint64_t blocks)
+      : ring_(cipher), codec_(Layout(cipher, *Layout::choose(cipher, {})), ring_, kTree) {
+    *ring_.add_root(kTree, {}, random_secret<RootKey>());
+    for (uint64_t i = 0; i < kQueueDepth; ++i) {
+      const Range range{i * 64 * kMiB, i * 64 * kMiB + blocks * kBlockBytes};
+      queue_.push_back({range.start / kBlockBytes, Bytes(range.size()),
+                        Bytes(codec_.layout().extent(range).length)});
+      run(queue_.back(), true);
+    }
+  }
+
+  // The mean of the quicker three quarters, as the rest may have been interrupted.
+  double seconds_a_request(bool seals) {
+    std::vector<double> times;
+    const Clock::time_point end = Clock::now() + kTimeEachWay;
+    while (times.size() < 2 * kQueueDepth || Clock::now() < end) {
+      for (size_t at = 0; at < other_work_.size(); at += 64) ++other_work_[at];
+      const Clock::time_point start = Clock::now();
+      run(queue_[times.size() % kQueueDepth], seals);
+      times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    }
+    std::ranges::sort(times);
+    times.resize(times.size() * 3 / 4);
+    return std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(times.size());
+  }
+
+ private:
+  struct Request {
+    uint64_t first_block;
+    Bytes plain;
+    Bytes stored;
+  };
+
+  void run(Request& request, bool seals) {
+    HORUS_CHECK(seals ? !codec_.seal(kTree, request.first_block, request.plain, request.stored)
+                      : !codec_.open(request.first_block, request.stored, request.plain));
+  }
+
+  KeyRing ring_;
+  BlockCodec codec_;
+  std::vector<Request> queue_;
+  Bytes other_work_ = Bytes(kMiB);
+};
+
+double seconds_of(Flow flow) { return flow.bytes > 0 ? flow.bytes / flow.bytes_a_second : 0; }
+
+}  // namespace
+
+CipherCost measure_cipher_cost(Cipher cipher, uint64_t request_bytes) {
+  request_bytes = std::min(request_bytes, kLargestRequestBytes);
+  Rehearsal rehearsal(cipher, round_up(request_bytes, kBlockBytes) / kBlockBytes);
+  const double seal = rehearsal.seconds_a_request(true);
+  const double open = rehearsal.seconds_a_request(false);
+  // A write of less than a block opens that block first.
+  const double write = request_bytes < kBlockBytes ? open + seal : seal;
+  const auto bytes = static_cast<double>(request_bytes);
+  return {.encrypt = write / bytes, .decrypt = open / bytes};
+}
+
+Estimate estimate(const Workload& workload, CipherCost cost) {
+  const double read = seconds_of(workload.read);
+  const double write = seconds_of(workload.write);
+  const bool fits = workload.read.bytes + workload.write.bytes <
+                    static_cast<double>(workload.memory_bytes.value_or(0));
+  const double delta = fits ? 1 / workload.cache_speedup : 1;
+  return {.cpu_seconds = cost.encrypt * workload.write.bytes + cost.decrypt * workload.read.bytes,
+          .io_seconds = delta * (workload.simultaneous ? std::max(read, write) : read + write)};
+}
+
+}  // namespace horus

@@ -87,13 +87,15 @@ void leaves_by_hmac(benchmark::State& state) {
 BENCHMARK(leaves_by_hmac)->Name("leaves/hmac-sha-256/openssl");
 
 // As in the paper, a client asks for whole nodes of one level, enough to span a 4 GiB file, and
-// derives every leaf beneath them. The time is that of the KDS's and the client's derivations.
+// so can calculate every leaf beneath them. The time is that of the KDS's derivations and of the
+// client's, for the file's own leaves.
 void table_1(benchmark::State& state) {
+  constexpr Range kFile{0, 4 * kGiB};
   std::vector<uint64_t> spans{kBlockBytes};
   while (std::ssize(spans) < state.range(2)) spans.insert(spans.begin(), spans[0] * state.range(1));
   const TreeShape shape = *TreeShape::make(spans);
   const auto level = static_cast<uint8_t>(state.range(0));
-  const Cover cover(shape, {0, round_up(4 * kGiB, spans[level])}, level);
+  const Cover cover(shape, {0, round_up(kFile.end, spans[level])}, level);
   const auto root = random_secret<RootKey>();
   BlockKeys keys;
   for ([[maybe_unused]] auto pass : state) {
@@ -101,14 +103,14 @@ void table_1(benchmark::State& state) {
     for (Range rest = cover.range(); !rest.empty();) {
       const Cover part(shape, Cover(shape, rest, level).prefix(128), level);
       *ring.add_keys(kTree, RangeKeys::derive(part, Cipher::gcm, root));
-      derive_leaves(ring, part.range(), keys);
+      derive_leaves(ring, part.range().clip(kFile), keys);
       rest.start = part.range().end;
     }
   }
   const uint64_t leaves = cover.range().size() / kBlockBytes;
   state.counters["requested"] = static_cast<double>(cover.size());
   state.counters["calculated"] = static_cast<double>(leaves);
-  state.SetItemsProcessed(state.iterations() * static_cast<int64_t>(leaves));
+  state.SetItemsProcessed(state.iterations() * static_cast<int64_t>(kFile.size() / kBlockBytes));
 }
 BENCHMARK(table_1)
     ->ArgNames({"level", "branch", "depth"})

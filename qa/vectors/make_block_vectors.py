@@ -12,7 +12,12 @@ from collections.abc import Iterator
 
 BLOCK = 4096
 DEFAULT_SPANS = [1 << bits for bits in (50, 44, 38, 32, 27, 22, 17, 12)]
-SHAPES = [DEFAULT_SPANS, [65536, 32768, 8192, BLOCK], [105 * BLOCK, 21 * BLOCK, 7 * BLOCK, BLOCK], [BLOCK]]
+SHAPES = [
+    DEFAULT_SPANS,
+    [65536, 32768, 8192, BLOCK],
+    [105 * BLOCK, 21 * BLOCK, 7 * BLOCK, BLOCK],
+    [BLOCK],
+]
 BLOCKS = [0, 5, 0x1234_5678, (1 << 48) - 1]
 GCM = "aes-256-gcm"
 XTS = "aes-256-xts"
@@ -51,7 +56,9 @@ def node_key(cipher: str, spans: list[int], root: bytes, level: int, index: int)
     purpose, bits = 1, 256
     if level == len(spans) - 1:
         purpose, bits = (2, 256) if cipher == GCM else (3, 512)
-    fixed = bytes([1, purpose]) + bits.to_bytes(2, "big") + bytes([level]) + index.to_bytes(7, "big")
+    fixed = (
+        bytes([1, purpose]) + bits.to_bytes(2, "big") + bytes([level]) + index.to_bytes(7, "big")
+    )
     return b"".join(cmac(parent, i.to_bytes(4, "big") + fixed) for i in range(1, bits // 128 + 1))
 
 

@@ -1,0 +1,1 @@
+horus_benchmark(client horus_base ${RBD_LIBRARY} ${RADOS_LIBRARY})

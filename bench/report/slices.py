@@ -1,0 +1,96 @@
+"""Stock fio processes that keep their images open, and take turns to run.
+
+Runs of a few seconds differ by a quarter on a busy machine. Many short turns see the same machine.
+"""
+
+import json
+import signal
+import tempfile
+import time
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rig import Daemon
+from rig.process import Env
+
+from .lab import Lab
+from .section import interleaved
+
+# Seconds. The first lets the last turn's requests finish, and this turn's queue fill.
+SETTLING = 0.04
+COUNTED = 0.16
+
+
+@dataclass(frozen=True)
+class Turn:
+    rate: float  # requests a second
+    cpu: float  # of the client, in seconds a request
+
+
+class Job(Daemon):
+    def __init__(self, lab: Lab, image: str, env: Env, options: Sequence[object]):
+        self._directory = Path(tempfile.mkdtemp(dir=lab.directory))
+        self._windows: list[tuple[float, float, float]] = []
+        logging = ["--write_iops_log=done", "--log_unix_epoch=1", "--log_entries=1000000"]
+        timing = ["--runtime=1d", "--clocksource=clock_gettime", "--exec_prerun=true"]
+        super().__init__(lab.fio(image, *logging, *timing, *options), env, self._directory)
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def pause_once_open(self) -> None:
+        self.wait_until((self._directory / "job.prerun.txt").exists, "opening its image")
+        self.signal(signal.SIGSTOP)
+
+    def take_turn(self) -> None:
+        assert self.running, f"fio ended:\n{self.log}"
+        cpu_clock = ~self.pid << 3 | 2  # as clock_getcpuclockid(3) makes it
+        self.signal(signal.SIGCONT)
+        time.sleep(SETTLING)
+        start, cpu = time.time(), time.clock_gettime(cpu_clock)
+        time.sleep(COUNTED)
+        self._windows.append((start, time.time(), time.clock_gettime(cpu_clock) - cpu))
+        self.signal(signal.SIGSTOP)
+
+    def interrupt(self) -> None:
+        self.signal(signal.SIGINT)
+        self.signal(signal.SIGCONT)
+
+    def turns(self) -> list[Turn]:
+        self.wait(None)
+        assert fio_result(self._directory)["error"] == 0, f"fio failed:\n{self.log}"
+        lines = (self._directory / "done_iops.1.log").read_text().splitlines()
+        done = sorted((int(line.partition(",")[0]) + 0.5) / 1000 for line in lines)
+        turns = []
+        for start, end, cpu in self._windows:
+            # A turn that stalled counts as one request, so that it has a ratio.
+            count = max(1, bisect_left(done, end) - bisect_left(done, start))
+            turns.append(Turn(count / (end - start), cpu / count))
+        return turns
+
+
+def fio_result(directory: Path) -> Any:
+    text = (directory / "result.json").read_text()
+    return json.JSONDecoder().raw_decode(text, text.index("{"))[0]["jobs"][0]
+
+
+def take_turns(
+    lab: Lab, variants: Mapping[str, tuple[str, Env]], options: Sequence[object], rounds: int
+) -> dict[str, list[Turn]]:
+    """A variant is an image and an environment. A first round warms up, and is left out."""
+    with ExitStack() as stack:
+        jobs = {
+            name: stack.enter_context(Job(lab, *variants[name], options))
+            for name in interleaved(variants, 1)
+        }
+        for job in jobs.values():
+            job.pause_once_open()
+        for job in interleaved(jobs.values(), 1 + rounds):
+            job.take_turn()
+        for job in jobs.values():
+            job.interrupt()
+        return {name: job.turns()[1:] for name, job in jobs.items()}

@@ -13,7 +13,7 @@ target_include_directories(horus_plugin PUBLIC
 # librbd is reached only through dlsym, so the linker must be told to keep it. Threads may outlive a
 # dlclose, so the plugin is never unloaded.
 target_link_libraries(horus_plugin
-  PRIVATE horus_ops -Wl,--push-state,--no-as-needed ${RBD_LIBRARY} -Wl,--pop-state
+  PRIVATE horus_handles -Wl,--push-state,--no-as-needed ${RBD_LIBRARY} -Wl,--pop-state
   INTERFACE rbd rados)
 target_link_options(horus_plugin PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map

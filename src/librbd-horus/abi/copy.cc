@@ -4,10 +4,10 @@
 
 #include <cerrno>
 
-#include "librbd-horus/abi/arrival.h"
-#include "librbd-horus/abi/boundary.h"
-#include "librbd-horus/abi/handles.h"
 #include "librbd-horus/abi/metadata.h"
+#include "librbd-horus/handles/arrival.h"
+#include "librbd-horus/handles/boundary.h"
+#include "librbd-horus/handles/handles.h"
 #include "librbd-horus/ops/guard.h"
 #include "librbd-horus/rbd/real.h"
 

@@ -2,9 +2,9 @@
 
 #include <rbd/librbd.h>
 
-#include "librbd-horus/abi/arrival.h"
-#include "librbd-horus/abi/boundary.h"
 #include "librbd-horus/client/settings.h"
+#include "librbd-horus/handles/arrival.h"
+#include "librbd-horus/handles/boundary.h"
 #include "librbd-horus/ops/format.h"
 #include "librbd-horus/ops/guard.h"
 #include "librbd-horus/rbd/real.h"

@@ -3,9 +3,9 @@
 #include <cerrno>
 #include <vector>
 
-#include "librbd-horus/abi/boundary.h"
 #include "librbd-horus/abi/cxx_api.h"
 #include "librbd-horus/abi/data.h"
+#include "librbd-horus/handles/boundary.h"
 
 using namespace horus;
 using namespace horus::plugin;

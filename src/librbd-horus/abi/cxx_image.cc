@@ -3,8 +3,8 @@
 #include <cerrno>
 
 #include "librbd-horus/abi/cxx_api.h"
-#include "librbd-horus/abi/handles.h"
 #include "librbd-horus/abi/newer_librbd.h"
+#include "librbd-horus/handles/handles.h"
 
 using namespace horus::plugin;
 

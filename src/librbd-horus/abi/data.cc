@@ -5,8 +5,8 @@
 #include <cerrno>
 #include <vector>
 
-#include "librbd-horus/abi/boundary.h"
 #include "librbd-horus/abi/newer_librbd.h"
+#include "librbd-horus/handles/boundary.h"
 
 using namespace horus;
 using namespace horus::plugin;

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "librbd-horus/abi/handles.h"
+#include "librbd-horus/handles/handles.h"
 
 // What the data calls of both APIs share.
 namespace horus::plugin {

@@ -6,11 +6,11 @@
 #include <cstring>
 
 #include "common/base/file.h"
-#include "librbd-horus/abi/attach.h"
-#include "librbd-horus/abi/boundary.h"
 #include "librbd-horus/abi/cxx_api.h"
 #include "librbd-horus/abi/newer_librbd.h"
 #include "librbd-horus/client/settings.h"
+#include "librbd-horus/handles/attach.h"
+#include "librbd-horus/handles/boundary.h"
 #include "librbd-horus/ops/format.h"
 
 using namespace horus;

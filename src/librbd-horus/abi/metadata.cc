@@ -5,9 +5,9 @@
 
 #include <cerrno>
 
-#include "librbd-horus/abi/boundary.h"
 #include "librbd-horus/abi/cxx_api.h"
-#include "librbd-horus/abi/handles.h"
+#include "librbd-horus/handles/boundary.h"
+#include "librbd-horus/handles/handles.h"
 
 using namespace horus;
 using namespace horus::plugin;

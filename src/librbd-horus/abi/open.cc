@@ -5,8 +5,8 @@
 #include <cerrno>
 #include <thread>
 
-#include "librbd-horus/abi/attach.h"
-#include "librbd-horus/abi/boundary.h"
+#include "librbd-horus/handles/attach.h"
+#include "librbd-horus/handles/boundary.h"
 #include "librbd-horus/ops/guard.h"
 #include "librbd-horus/rbd/real.h"
 #include "librbd-horus/rbd/real_completion.h"

@@ -2,10 +2,10 @@
 
 #include <cerrno>
 
-#include "librbd-horus/abi/boundary.h"
-#include "librbd-horus/abi/handles.h"
-#include "librbd-horus/abi/logical_diff.h"
 #include "librbd-horus/abi/newer_librbd.h"
+#include "librbd-horus/handles/boundary.h"
+#include "librbd-horus/handles/handles.h"
+#include "librbd-horus/handles/logical_diff.h"
 
 using namespace horus;
 using namespace horus::plugin;

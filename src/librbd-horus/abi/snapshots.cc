@@ -2,7 +2,7 @@
 
 #include <rbd/librbd.h>
 
-#include "librbd-horus/abi/handles.h"
+#include "librbd-horus/handles/handles.h"
 #include "librbd-horus/rbd/real.h"
 
 using namespace horus;

@@ -1,4 +1,4 @@
-#include "librbd-horus/abi/handles.h"
+#include "librbd-horus/handles/handles.h"
 
 #include <atomic>
 #include <shared_mutex>

@@ -1,4 +1,4 @@
-#include "librbd-horus/abi/boundary.h"
+#include "librbd-horus/handles/boundary.h"
 
 #include <cerrno>
 #include <new>

@@ -1,4 +1,4 @@
-#include "librbd-horus/abi/probe.h"
+#include "librbd-horus/handles/probe.h"
 
 #include <endian.h>
 #include <rbd/librbd.h>
@@ -9,7 +9,7 @@
 #include <mutex>
 
 #include "common/header/header.h"
-#include "librbd-horus/abi/boundary.h"
+#include "librbd-horus/handles/boundary.h"
 #include "librbd-horus/rbd/real.h"
 
 namespace horus::plugin {

@@ -1,4 +1,4 @@
-#include "librbd-horus/abi/attach.h"
+#include "librbd-horus/handles/attach.h"
 
 #include <rbd/librbd.h>
 

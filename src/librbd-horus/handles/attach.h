@@ -1,7 +1,7 @@
 #pragma once
 
-#include "librbd-horus/abi/handles.h"
-#include "librbd-horus/abi/probe.h"
+#include "librbd-horus/handles/handles.h"
+#include "librbd-horus/handles/probe.h"
 
 // Deciding what an image is, once the real librbd has opened it.
 //

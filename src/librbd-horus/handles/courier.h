@@ -8,7 +8,7 @@
 #include <span>
 #include <thread>
 
-#include "librbd-horus/abi/completion.h"
+#include "librbd-horus/handles/completion.h"
 
 namespace horus::plugin {
 

@@ -1,4 +1,4 @@
-#include "librbd-horus/abi/arrival.h"
+#include "librbd-horus/handles/arrival.h"
 
 #include "common/base/log.h"
 #include "librbd-horus/client/settings.h"

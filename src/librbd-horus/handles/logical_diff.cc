@@ -1,4 +1,4 @@
-#include "librbd-horus/abi/logical_diff.h"
+#include "librbd-horus/handles/logical_diff.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "librbd-horus/abi/courier.h"
+#include "librbd-horus/handles/courier.h"
 
 #include <rbd/librbd.h>
 #include <unistd.h>
@@ -7,7 +7,7 @@
 #include <cerrno>
 
 #include "common/base/log.h"
-#include "librbd-horus/abi/boundary.h"
+#include "librbd-horus/handles/boundary.h"
 
 namespace horus::plugin {
 namespace {

@@ -1,4 +1,4 @@
-#include "librbd-horus/abi/completion.h"
+#include "librbd-horus/handles/completion.h"
 
 #include <array>
 #include <chrono>

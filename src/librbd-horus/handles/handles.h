@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "librbd-horus/abi/disk.h"
+#include "librbd-horus/handles/disk.h"
 
 // The images that are open in this process. A caller's handle is the real librbd's, so the calls
 // that the plugin does not export need no translation.

@@ -1,11 +1,11 @@
-#include "librbd-horus/abi/disk.h"
+#include "librbd-horus/handles/disk.h"
 
 #include <rados/librados.h>
 
 #include <array>
 #include <cerrno>
 
-#include "librbd-horus/abi/boundary.h"
+#include "librbd-horus/handles/boundary.h"
 #include "librbd-horus/ops/adopt.h"
 
 namespace horus::plugin {

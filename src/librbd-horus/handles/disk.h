@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "librbd-horus/abi/courier.h"
+#include "librbd-horus/handles/courier.h"
 #include "librbd-horus/io/data_path.h"
 #include "librbd-horus/volume/volume.h"
 

@@ -1,0 +1,1 @@
+horus_library(horus_handles horus_ops)

@@ -24,7 +24,7 @@ std::vector<Difference> random_differences(std::mt19937_64& random, StoredExtent
     const size_t first = all.size();
     for (const uint64_t stop = std::min(end, at + period); at < stop;) {
       const uint64_t length = std::min(stop - at, 1 + random() % (random() % 2 ? 100 : 20'000));
-      if (random() % 3 != 0) all.push_back({{StoredOffset{at}, length}, random() % 2 == 0});
+      if (random() % 3 == 0) all.push_back({{StoredOffset{at}, length}, random() % 4 == 0});
       at += length;
     }
     std::shuffle(all.begin() + first, all.end(), random);
@@ -55,9 +55,13 @@ TEST(LogicalDiff, IsOrderedDisjointClippedAndTrueOfEveryBlock) {
 
     std::vector<State> seen(window.end / kBlockBytes + 1, State::same);
     uint64_t reached = window.start;
-    LogicalDiff diff(layout, period, window, [&](Range range, bool exists) {
+    const bool whole = seed % 4 >= 2;
+    const uint64_t piece = whole ? period : kBlockBytes;
+    LogicalDiff diff(layout, {period, period, 1}, whole, window, [&](Range range, bool exists) {
       EXPECT_TRUE(!range.empty() && Range(reached, window.end).contains(range)) << seed;
-      EXPECT_EQ(range, range.widen_to_blocks().clip(window)) << seed;
+      const uint64_t unit = exists ? piece : kBlockBytes;
+      EXPECT_EQ(range, window.clip({round_down(range.start, unit), round_up(range.end, unit)}))
+          << seed;
       reached = range.end;
       for (uint64_t block = range.start / kBlockBytes; block * kBlockBytes < range.end; ++block) {
         seen.at(block) = exists ? State::data : State::zeroed;
@@ -69,14 +73,19 @@ TEST(LogicalDiff, IsOrderedDisjointClippedAndTrueOfEveryBlock) {
     ASSERT_EQ(diff.finish(), 0);
 
     for (uint64_t block = start / kBlockBytes; block * kBlockBytes < window.end; ++block) {
-      ASSERT_EQ(seen[block], state_of(layout, block, differences)) << seed << " block " << block;
+      State expected = state_of(layout, block, differences);
+      const uint64_t first = round_down(block, piece / kBlockBytes);
+      for (uint64_t other = first; other < first + piece / kBlockBytes; ++other) {
+        if (state_of(layout, other, differences) == State::data) expected = State::data;
+      }
+      ASSERT_EQ(seen[block], expected) << seed << " block " << block;
     }
   }
 }
 
 TEST(LogicalDiff, StopsWhenTheVisitorSaysSo) {
   int visits = 0;
-  LogicalDiff diff(Layout(Cipher::xts, {4 * kMiB, kBlockBytes}), 4 * kMiB, {0, kGiB},
+  LogicalDiff diff(Layout(Cipher::xts, {4 * kMiB, kBlockBytes}), {}, false, {0, kGiB},
                    [&](Range, bool) { return --visits; });
   EXPECT_EQ(diff.add({StoredOffset{4 * kMiB}, 1}, true), 0);
   EXPECT_EQ(diff.add({StoredOffset{5 * kMiB}, 1}, true), 0);

@@ -29,8 +29,8 @@ int add_stored_extent(uint64_t offset, size_t length, int exists, void* diff) {
   });
 }
 
-int diff_volume(Disk& disk, uint64_t offset, uint64_t length, DiffVisitor visit, void* arg,
-                const RealDiff& real_diff) {
+int diff_volume(Disk& disk, uint64_t offset, uint64_t length, bool whole_objects, DiffVisitor visit,
+                void* arg, const RealDiff& real_diff) {
   const Volume& volume = *disk.volume();
   const auto size = volume.size();
   if (!size) return disk.report(size.error());
@@ -39,7 +39,7 @@ int diff_volume(Disk& disk, uint64_t offset, uint64_t length, DiffVisitor visit,
   const auto striping = volume.image().striping();
   if (!striping) return disk.report(striping.error());
 
-  LogicalDiff diff(volume.layout(), striping->object_bytes * striping->count,
+  LogicalDiff diff(volume.layout(), *striping, whole_objects,
                    {offset, offset + std::min(length, *size - offset)},
                    [&](Range range, bool exists) {
                      return visit(range.start, range.size(), exists ? 1 : 0, arg);
@@ -50,12 +50,12 @@ int diff_volume(Disk& disk, uint64_t offset, uint64_t length, DiffVisitor visit,
 }
 
 template <typename Real>
-int diff_image(rbd_image_t image, uint64_t offset, uint64_t length, DiffVisitor visit, void* arg,
-               const Real& real_diff) {
+int diff_image(rbd_image_t image, uint64_t offset, uint64_t length, bool whole_objects,
+               DiffVisitor visit, void* arg, const Real& real_diff) {
   Disk* const disk = find_disk(image);
   if (disk == nullptr || disk->volume() == nullptr) return real_diff(offset, length, visit, arg);
   return disk->after_requests(
-      [&] { return diff_volume(*disk, offset, length, visit, arg, real_diff); });
+      [&] { return diff_volume(*disk, offset, length, whole_objects, visit, arg, real_diff); });
 }
 
 }  // namespace
@@ -119,7 +119,7 @@ int rbd_diff_iterate(rbd_image_t image, const char* fromsnapname, uint64_t ofs, 
 
 int rbd_diff_iterate2(rbd_image_t image, const char* fromsnapname, uint64_t ofs, uint64_t len,
                       uint8_t include_parent, uint8_t whole_object, DiffVisitor cb, void* arg) {
-  return diff_image(image, ofs, len, cb, arg,
+  return diff_image(image, ofs, len, whole_object != 0, cb, arg,
                     [&](uint64_t offset, uint64_t length, DiffVisitor visit, void* context) {
                       return HORUS_REAL(rbd_diff_iterate2)(image, fromsnapname, offset, length,
                                                            include_parent, whole_object, visit,
@@ -129,7 +129,8 @@ int rbd_diff_iterate2(rbd_image_t image, const char* fromsnapname, uint64_t ofs,
 
 int rbd_diff_iterate3(rbd_image_t image, uint64_t from_snap_id, uint64_t ofs, uint64_t len,
                       uint32_t flags, DiffVisitor cb, void* arg) {
-  return diff_image(image, ofs, len, cb, arg,
+  constexpr uint32_t kWholeObject = 2;  // RBD_DIFF_ITERATE_FLAG_WHOLE_OBJECT
+  return diff_image(image, ofs, len, (flags & kWholeObject) != 0, cb, arg,
                     [&](uint64_t offset, uint64_t length, DiffVisitor visit, void* context) {
                       return HORUS_REAL_IF_PRESENT(rbd_diff_iterate3, image, from_snap_id, offset,
                                                    length, flags, visit, context);

@@ -14,8 +14,10 @@ class LogicalDiff {
   // A negative result stops the walk, and is passed on.
   using Visit = std::function<int(Range range, bool exists)>;
 
-  LogicalDiff(const Layout& layout, uint64_t period_bytes, Range window, Visit visit)
-      : layout_(layout), period_bytes_(period_bytes), window_(window), visit_(std::move(visit)) {}
+  // With `whole_objects`, data is reported in logical pieces of an object's size, as librbd would
+  // report it. A QEMU built for Ceph 16 aborts if one ends anywhere else.
+  LogicalDiff(const Layout& layout, const Striping& striping, bool whole_objects, Range window,
+              Visit visit);
 
   // What to ask librbd about. It starts at a stripe period, since some releases misplace extents
   // otherwise.
@@ -24,7 +26,7 @@ class LogicalDiff {
   // Extents must be disjoint, and their stripe periods in order. Within one, any order will do.
   int add(StoredExtent extent, bool exists);
   // Visits what is still held.
-  int finish();
+  int finish() { return visit_before(window_.end); }
 
  private:
   struct Change {
@@ -32,10 +34,14 @@ class LogicalDiff {
     bool exists = false;
   };
 
-  void hold(Range range, bool exists);
+  [[nodiscard]] Range widen(Range range) const;
+  void hold_data(Range range);
+  void hold_zeroed(Range range);
+  int visit_before(uint64_t limit);
 
   Layout layout_;
   uint64_t period_bytes_;
+  uint64_t piece_bytes_ = kBlockBytes;
   Range window_;  // its start moves past what has been visited
   Visit visit_;
   uint64_t period_ = 0;

@@ -178,4 +178,7 @@ def test_zeroes_are_thin_unless_asked_to_be_thick(pool, owner, cipher):
         assert sum(size for _, size, _ in differences(disk, 0, SIZE)) == SIZE
         assert disk.read(0, SIZE) == bytes(SIZE)
         disk.write_zeroes(0, SIZE)
+        # librbd only zeroes the object that an image ends inside.
+        assert differences(disk, 0, 4 * MIB, whole_object=True) == []
+        disk.sparsify(4 * KIB)
         assert differences(disk, 0, SIZE, whole_object=True) == []

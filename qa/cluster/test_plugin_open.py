@@ -124,7 +124,8 @@ def test_an_erased_image_can_still_be_cleared_away(pool, owner, tools):
     image = owner.format(pool.create())
     image.snap("snap")
     image.set_header("horus-erased 1\n")
-    assert errno_of(tools.write, image, 0, DATA) == errno.EACCES
+    with tools.open(image) as disk:
+        assert errno_of(disk.write, DATA, 0) == errno.EACCES
     tools.run("/usr/bin/rbd", "snap", "purge", image)
     tools.run("/usr/bin/rbd", "rm", image)
 

@@ -10,8 +10,11 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-# With no build type the build is optimized, and keeps line tables for backtraces.
-if(NOT CMAKE_BUILD_TYPE)
+# With no build type the build is optimized, and keeps line tables for backtraces. Under a
+# sanitizer it is not, which compiles sooner and leaves every access in place to be checked.
+if(NOT CMAKE_BUILD_TYPE AND HORUS_SANITIZE)
+  add_compile_options(-O0 -g1 -D_GLIBCXX_ASSERTIONS)
+elseif(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2 -g1)
 endif()
 

@@ -19,3 +19,5 @@ endif()
 if(HORUS_BUILD_BENCHMARKS)
   add_subdirectory(bench)
 endif()
+
+include(cmake/Package.cmake)

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 
+#include "common/base/ceph_args.h"
 #include "common/header/header.h"
 
 namespace horus::kds {
@@ -72,10 +73,10 @@ class MapRead {
   bool running_ = false;
 };
 
-Status configure(rados_t cluster, const CephSettings& settings) {
-  const bool named = !settings.conf_file.empty();
-  const int code = rados_conf_read_file(cluster, named ? settings.conf_file.c_str() : nullptr);
-  if (code < 0 && named) return os_failure(code, "cannot read " + settings.conf_file);
+Status configure(rados_t cluster, const std::string& conf_file, const CephSettings& settings) {
+  const bool named = !conf_file.empty();
+  const int code = rados_conf_read_file(cluster, named ? conf_file.c_str() : nullptr);
+  if (code < 0 && named) return os_failure(code, "cannot read " + conf_file);
   rados_conf_parse_env(cluster, nullptr);
   const std::string timeout = std::to_string(settings.timeout_seconds);
   const std::string patient = std::to_string(4 * settings.timeout_seconds);
@@ -94,14 +95,21 @@ Status configure(rados_t cluster, const CephSettings& settings) {
 }  // namespace
 
 Result<std::unique_ptr<CephStore>> CephStore::connect(const CephSettings& settings) {
+  EarlyCephOptions early = EarlyCephOptions::from_environment();
+  if (!settings.conf_file.empty()) early.conf_file = settings.conf_file;
+  if (!settings.id.empty()) early.name = "client." + settings.id;
   rados_t cluster = nullptr;
-  int code = rados_create(&cluster, settings.id.empty() ? nullptr : settings.id.c_str());
+  int code =
+      rados_create2(&cluster, early.cluster_name.empty() ? nullptr : early.cluster_name.c_str(),
+                    early.name.c_str(), 0);
   if (code < 0) return os_failure(code, "cannot set up librados");
   auto store = std::make_unique<CephStore>(cluster);
-  HORUS_TRY(configure(cluster, settings));
+  HORUS_TRY(configure(cluster, early.conf_file, settings));
   code = rados_connect(cluster);
   if (code < 0) {
-    return store->failure(code, "cannot connect to Ceph (see [ceph], CEPH_CONF and CEPH_ARGS)");
+    return store->failure(
+        code, fmt::format("cannot connect to Ceph as {} (see [ceph], CEPH_CONF and CEPH_ARGS)",
+                          early.name));
   }
   return store;
 }

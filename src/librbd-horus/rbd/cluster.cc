@@ -3,8 +3,7 @@
 #include <rados/librados.h>
 #include <rbd/librbd.h>
 
-#include <cstdlib>
-
+#include "common/base/ceph_args.h"
 #include "common/base/text.h"
 #include "librbd-horus/rbd/growing_buffer.h"
 #include "librbd-horus/rbd/real.h"
@@ -14,54 +13,6 @@ namespace {
 
 // Ceph waits five minutes for a monitor, which to someone at a terminal is a hang.
 constexpr const char* kDefaultMountSeconds = "30";
-
-// Those of Ceph's options that librados wants before it parses any.
-struct EarlyOptions {
-  std::string conf_file;
-  std::string name = "client.admin";
-  std::string cluster_name;
-
-  // Takes them out of `words`, and returns the others.
-  std::vector<std::string> take_from(const std::vector<std::string>& words) {
-    std::vector<std::string> others;
-    for (size_t i = 0; i < words.size(); ++i) {
-      const size_t equals = words[i].find('=');
-      const bool joined = equals != std::string::npos;
-      const bool has_value = joined || i + 1 < words.size();
-      if (has_value &&
-          take(words[i].substr(0, equals), joined ? words[i].substr(equals + 1) : words[i + 1])) {
-        i += joined ? 0 : 1;
-      } else {
-        others.push_back(words[i]);
-      }
-    }
-    return others;
-  }
-
-  bool take(std::string_view option, const std::string& value) {
-    if (option == "-c" || option == "--conf") {
-      conf_file = value;
-    } else if (option == "--id" || option == "--user" || option == "-i") {
-      name = "client." + value;
-    } else if (option == "-n" || option == "--name") {
-      name = value;
-    } else if (option == "--cluster") {
-      cluster_name = value;
-    } else {
-      return false;
-    }
-    return true;
-  }
-};
-
-std::vector<std::string> words_of_ceph_args() {
-  const char* text = std::getenv("CEPH_ARGS");  // NOLINT(concurrency-mt-unsafe): only read
-  std::vector<std::string> words;
-  for (const std::string_view word : split(text == nullptr ? "" : text, ' ')) {
-    if (!word.empty()) words.emplace_back(word);
-  }
-  return words;
-}
 
 Status apply_arguments(rados_t cluster, const std::vector<std::string>& words) {
   std::vector<const char*> arguments{"horus"};
@@ -130,8 +81,7 @@ Status ceph_status(int64_t code, std::string_view what) {
 }
 
 Result<Cluster> Cluster::connect(const CephOptions& options) {
-  EarlyOptions early;
-  early.take_from(words_of_ceph_args());
+  EarlyCephOptions early = EarlyCephOptions::from_environment();
   const std::vector<std::string> arguments = early.take_from(options.arguments);
   if (!options.conf_file.empty()) early.conf_file = options.conf_file;
   if (!options.id.empty()) early.name = "client." + options.id;

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rig import BUILD, run
 
-from . import admin, clients, estimate, levels, micro, throughput
+from . import admin, clients, estimate, kds_load, levels, micro, throughput
 from .lab import Lab
 from .section import Section, table
 
@@ -24,6 +24,7 @@ PARTS: dict[str, Callable[[Lab], Section]] = {
     "ior": clients.ior,
     "open": clients.opening,
     "memory": clients.memory,
+    "kds": kds_load.load,
     "levels": levels.measure,
     "revoke": admin.revoke,
     "sweep": admin.sweep,

@@ -5,10 +5,12 @@ import hashlib
 import socket
 import ssl
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+
+from reader import Header, Keys, Node
 
 REFUSAL, HELLO, OPEN, KEYS = range(4)
 CODES = "denied stale untrusted unavailable invalid unsupported corrupt not_found".split()  # noqa: SIM905
@@ -65,6 +67,18 @@ class RangeKeys:
         assert not keys.rest, "there are more keys than nodes"
 
 
+def saved_keys(header: Header, ranges: Iterable[RangeKeys]) -> Keys:
+    """What a client that kept these replies holds, for the independent reader."""
+    spans = {tree.id: tree.spans for tree in header.trees}
+    leaf_bytes = 64 if header.cipher == "aes-256-xts" else 32
+    held = {
+        Node(part.tree, level, position): key
+        for part in ranges
+        for level, position, key in part.nodes(spans[part.tree], leaf_bytes)
+    }
+    return Keys.of(header, held)
+
+
 @dataclass(frozen=True)
 class Opened:
     header_hash: bytes
@@ -95,7 +109,9 @@ def open_request(
     pool, *namespace, name = str(spec).split("/")
     names = string(pool) + string("".join(namespace)) + string(name)
     digest = hashlib.sha256(header.encode()).digest()
-    return frame(OPEN, names + digest + struct.pack(">QQ", *window) + string(ticket) + string(proof))
+    return frame(
+        OPEN, names + digest + struct.pack(">QQ", *window) + string(ticket) + string(proof)
+    )
 
 
 def keys_request(tree: int, start: int, end: int) -> bytes:

@@ -115,11 +115,11 @@ Status SequenceMemory::admit(const Header& header) {
   std::unique_lock lock(mutex_);
   Entry& entry = entries_[key];
   if (header.sequence < entry.floor) {
-    return fail(ErrorKind::denied,
-                "an older header was put back: its sequence number is {}, and this node needs {} "
-                "or more; restore the newest, or if this is meant, have an owner run "
-                "'rbd-horus adopt'",
-                header.sequence, entry.floor);
+    return fail(
+        ErrorKind::denied,
+        "an older header was put back: its sequence number is {}, and this node needs {} "
+        "or more; an owner should run 'rbd-horus header restore', and then check the grants",
+        header.sequence, entry.floor);
   }
   if (header.sequence == entry.floor && entry.name == image.name) return {};
   entry = {header.sequence, image.name};

@@ -1,6 +1,11 @@
 """A site as `rbd-horus pki init` writes it, and its KDS nodes."""
 
+import http.client
+import json
+import re
+import signal
 from pathlib import Path
+from typing import Any
 
 from .ceph import Image
 from .process import BUILD, Daemon, Env, free_port
@@ -13,13 +18,37 @@ class Kds(Daemon):
     def __init__(self, config: Path, port: int, env: Env):
         self.port = port
         self.address = f"127.0.0.1:{port}"
-        super().__init__(
-            [BUILD / "bin/horus-kds", "--config", config, "--listen", self.address], env
-        )
+        options = ["--config", config, "--listen", self.address, "--metrics", "127.0.0.1:0"]
+        super().__init__([BUILD / "bin/horus-kds", *options], env)
 
     def start(self) -> None:
+        before = self.log.count("listening on")
         super().start()
-        self.wait_listening(self.port)
+        self.wait_until(lambda: self.log.count("listening on") > before, "listening")
+
+    def reload(self) -> None:
+        """Sends SIGHUP, and waits until the node has taken or refused the new settings."""
+
+        def outcomes() -> int:
+            return len(re.findall("horus-kds: reloaded|cannot reload", self.log))
+
+        before = outcomes()
+        self.signal(signal.SIGHUP)
+        self.wait_until(lambda: outcomes() > before, "the reload")
+
+    def get(self, path: str) -> tuple[int, str]:
+        connection = http.client.HTTPConnection(re.findall(r"metrics on (\S+)", self.log)[-1])
+        try:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        finally:
+            connection.close()
+
+    def metric(self, series: str) -> float:
+        """`series` is without the prefix horus_kds_."""
+        lines = (line.split() for line in self.get("/metrics")[1].splitlines())
+        return next(float(words[1]) for words in lines if words[0] == f"horus_kds_{series}")
 
 
 class Site:
@@ -40,6 +69,15 @@ class Site:
     def start_kds(self, node: int = 0, config: Path | None = None) -> Kds:
         kds = Kds(config or self.kds_toml, self.ports[node], self.tools.env)
         return self.tools.cleanup.enter_context(kds)
+
+    def configure(self, top: str = "", sections: str = "") -> None:
+        """Adds TOML to kds.toml."""
+        self.kds_toml.write_text(f"{top}\n{self.kds_toml.read_text()}\n{sections}\n")
+
+    def audit(self, event: str | None = None) -> list[Any]:
+        """The audit log, which the site's nodes share."""
+        lines = (self.directory / "audit.jsonl").read_text().splitlines()
+        return [entry for entry in map(json.loads, lines) if event in (None, entry["event"])]
 
     def client(self, name: str, *options: object) -> Tools:
         """Tools with the settings of this client, whose identity is issued at first use."""

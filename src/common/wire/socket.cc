@@ -126,6 +126,9 @@ Result<Socket> listen_on(std::string_view host_and_port) {
   RawAddress address(HORUS_TRY(resolve(host_and_port)).front());
   Descriptor descriptor = HORUS_TRY(new_socket(address.family()));
   switch_on(descriptor, SOL_SOCKET, SO_REUSEADDR);
+  // Left to itself, the kernel would hold megabytes for each peer that stops reading.
+  const int send_buffer_bytes = 64 * 1024;
+  setsockopt(descriptor.get(), SOL_SOCKET, SO_SNDBUF, &send_buffer_bytes, sizeof send_buffer_bytes);
   if (bind(descriptor.get(), address.get(), address.size()) != 0 ||
       listen(descriptor.get(), kBacklog) != 0 ||
       getsockname(descriptor.get(), address.get(), &address.size()) != 0) {

@@ -1,4 +1,4 @@
-horus_library(horus_cli horus_ops horus_pki CLI11::CLI11 nlohmann_json::nlohmann_json)
+horus_library(horus_cli horus_doctor horus_pki CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 # The programs find the plugin and each other by relative paths, so an installation can move.
 set(front_dir ${CMAKE_INSTALL_FULL_LIBEXECDIR}/horus)

@@ -80,7 +80,6 @@ Status preload_plugin() {
 void remove_plugin() { set_variable("LD_PRELOAD", join(other_preloads(), ":")); }
 
 void set_variable(const char* name, const std::string& value) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): see the header
   HORUS_CHECK((value.empty() ? unsetenv(name) : setenv(name, value.c_str(), 1)) == 0);
 }
 

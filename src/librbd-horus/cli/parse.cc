@@ -69,7 +69,7 @@ Status check_given(const Parameter& parameter, const Call::Values& values) {
     // An unset shell variable must not turn `--range $R` into the whole image.
     if ((value.empty() && parameter.name != "--namespace") ||
         (is_option(parameter) && value.starts_with("--"))) {
-      return fail(ErrorKind::invalid, "{} needs a value", label_of(parameter));
+      return fail(ErrorKind::invalid, "{} needs a value", parameter.name);
     }
   }
   return {};

@@ -7,8 +7,6 @@
 
 namespace horus::cli {
 
-// Reports nest only as deep as the code that builds them.
-// NOLINTBEGIN(misc-no-recursion)
 struct Rendering {
   using Kind = Value::Kind;
   using Json = nlohmann::ordered_json;
@@ -103,7 +101,6 @@ struct Rendering {
     return text;
   }
 };
-// NOLINTEND(misc-no-recursion)
 
 Value::Value(double number) {
   if (!std::isfinite(number)) return;

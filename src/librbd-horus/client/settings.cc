@@ -124,9 +124,13 @@ bool section_matches(Section& section, const ImageName& image) {
     const auto patterns = section.texts(key);
     if (!patterns) continue;
     selects = true;
+    if (patterns->empty()) section.reject(key, "is empty; leave it out to match any");
     bool any = false;
     for (const std::string& pattern : *patterns) {
       // Such a section would match nothing, and leave its image open to plaintext writes.
+      if (pattern.empty() && actual != &image.rados_namespace) {
+        section.reject(key, "is empty; leave it out to match any");
+      }
       if (pattern.find('/') != std::string::npos) {
         section.reject(key, "has a '/'; give 'pool', 'namespace' and 'name' apart");
       }

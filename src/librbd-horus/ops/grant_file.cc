@@ -18,6 +18,7 @@ constexpr size_t kMaxRows = 200'000;
 constexpr size_t kMaxTitleRows = 100;
 constexpr std::array kSeparators = {',', ';', '\t', '|'};
 constexpr std::array<std::string_view, 5> kColumns = {"client", "start", "end", "expires", "from"};
+constexpr std::array kSumTitles = {"total", "totals", "grand total", "subtotal", "sum"};
 constexpr std::string_view kDigits = "0123456789";
 
 using Row = std::vector<std::string>;
@@ -144,6 +145,11 @@ class Table {
     grant.client = cell(row, "client");
     if (grant.client != printable(grant.client)) {
       return fail(ErrorKind::invalid, "the name '{}' is not plain text; save the file as UTF-8",
+                  grant.client);
+    }
+    if (std::ranges::count(kSumTitles, lowercase(grant.client)) > 0) {
+      return fail(ErrorKind::invalid,
+                  "'{}' looks like a row of sums; remove it, or grant that name without --file",
                   grant.client);
     }
     grant.coverage = Coverage(HORUS_TRY(range_in(row)));

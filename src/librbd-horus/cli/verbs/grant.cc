@@ -1,6 +1,5 @@
 #include "librbd-horus/cli/granting.h"
-#include "librbd-horus/cli/verb.h"
-#include "librbd-horus/ops/change.h"
+#include "librbd-horus/cli/target.h"
 #include "librbd-horus/ops/grant_file.h"
 
 namespace horus::cli {
@@ -38,20 +37,13 @@ std::string summary_of(const std::vector<Grant>& grants, const std::string& spec
                      first.expires ? ", until " + format_time(*first.expires) : "");
 }
 
-Status grant_on(Call& call, const ImageName& name, const std::vector<Grant>& grants) {
-  const Pool pool = HORUS_TRY(call.open_pool(name));
-  const StoredImage image = HORUS_TRY(StoredImage::open(pool, name.name, OpenMode::read_only));
-  HORUS_TRY(load_own_header(image));  // before anyone is asked for a passphrase
-  Owner owner(HORUS_TRY(call.credentials(name)));
-  HORUS_TRY(add_grants(image, owner, grants));
-  call.say(summary_of(grants, name.spec()));
-  return {};
-}
-
 Status run(Call& call) {
   const std::vector<Grant> grants = HORUS_TRY(grants_asked(call));
-  const ImageName name = HORUS_TRY(call.image());
-  return grant_on(call, name, grants).within(name.spec());
+  return on_owned_image(call, [&](const StoredImage& image, Owner& owner) -> Status {
+    HORUS_TRY(add_grants(image, owner, grants));
+    call.say(summary_of(grants, image.name().spec()));
+    return {};
+  });
 }
 
 Verb describe() {

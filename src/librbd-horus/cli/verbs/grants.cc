@@ -1,4 +1,4 @@
-#include "librbd-horus/cli/verb.h"
+#include "librbd-horus/cli/target.h"
 #include "librbd-horus/ops/change.h"
 
 namespace horus::cli {
@@ -18,7 +18,7 @@ Value describe_grant(const Grant& grant) {
       .set("ticket", grant.ticket_key.has_value());
 }
 
-Value report_of(const Draft& draft, const Policy& policy) {
+Value report_of(const Header& header, const Policy& policy) {
   Value grants = Value::list();
   for (const Grant& grant : policy.grants()) grants.add(describe_grant(grant));
   Value ended = Value::list();
@@ -30,30 +30,23 @@ Value report_of(const Draft& draft, const Policy& policy) {
   }
   // A revocation forgets the client's name as it starts, so its sweep stands for it until done.
   Coverage sweeping;
-  for (const Sweep& sweep : draft.fields().sweeps) sweeping.add(sweep.coverage);
+  for (const Sweep& sweep : header.sweeps) sweeping.add(sweep.coverage);
   if (policy.grants().empty()) grants.shown_as("none");
   if (policy.ended().empty()) ended.shown_as("none");
   return Value::object()
-      .set("image", draft.fields().image.spec())
+      .set("image", header.image.spec())
       .set("grants", std::move(grants))
       .set("ended", std::move(ended))
       .set("rekey_unfinished", Value::coverage(sweeping));
 }
 
-Status list_grants(Call& call, const ImageName& name) {
-  const Pool pool = HORUS_TRY(call.open_pool(name));
-  const StoredImage image = HORUS_TRY(StoredImage::open(pool, name.name, OpenMode::read_only));
-  HORUS_TRY(load_own_header(image));  // before anyone is asked for a passphrase
-  Owner owner(HORUS_TRY(call.credentials(name)));
-  Draft draft = HORUS_TRY(open_own_header(image, owner));
-  draft.policy().end_expired(unix_now());
-  call.print(report_of(draft, draft.policy()));
-  return {};
-}
-
 Status run(Call& call) {
-  const ImageName name = HORUS_TRY(call.image());
-  return list_grants(call, name).within(name.spec());
+  return on_owned_image(call, [&](const StoredImage& image, Owner& owner) -> Status {
+    Draft draft = HORUS_TRY(open_own_header(image, owner));
+    draft.policy().end_expired(unix_now());
+    call.print(report_of(draft.fields(), draft.policy()));
+    return {};
+  });
 }
 
 Verb describe() {

@@ -1,0 +1,1 @@
+horus_unit_test(site horus_client horus_pki)

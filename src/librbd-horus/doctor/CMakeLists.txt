@@ -1,0 +1,1 @@
+horus_library(horus_doctor horus_ops horus_symbols)

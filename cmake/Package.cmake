@@ -13,7 +13,7 @@ install(FILES conf/systemd/horus-kds.service DESTINATION lib/systemd/system COMP
 install(FILES conf/systemd/horus-kds.sysusers DESTINATION lib/sysusers.d RENAME horus-kds.conf
   COMPONENT server)
 install(FILES conf/kds.toml conf/prometheus/alerts.yml
-  DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/horus-kds COMPONENT server OPTIONAL)
+  DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/horus-kds COMPONENT server)
 install(PROGRAMS conf/cephx.sh
   DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/horus-kds COMPONENT server)
 

@@ -196,9 +196,10 @@ def stall_handshake(port, context):
     return plain
 
 
-def test_5000_bad_connections_are_held_while_good_clients_are_served(site, image):
+@pytest.mark.parametrize("count", [500, pytest.param(5000, marks=pytest.mark.slow)])
+def test_bad_connections_are_held_while_good_clients_are_served(site, image, count):
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    if most_files < 10000:
+    if most_files < 2 * count:
         pytest.skip("RLIMIT_NOFILE is too low")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     site.configure("threads = 1", '[limits]\nhandshake_timeout = "1h"\nidle_timeout = "1h"')
@@ -211,7 +212,7 @@ def test_5000_bad_connections_are_held_while_good_clients_are_served(site, image
     never_finished = struct.pack(">I", 16384) + bytes(16000)
 
     with ExitStack() as held:
-        for hundred in range(50):
+        for hundred in range(count // 100):
             for sent in [never_read] * 2 + [never_finished] * 18 + [b""] * 40:
                 held.enter_context(KdsClient(kds.address, context)).send(sent)
             for _ in range(40):
@@ -222,7 +223,7 @@ def test_5000_bad_connections_are_held_while_good_clients_are_served(site, image
                 garbage.send(b"\xff" + os.urandom(2000))
             with KdsClient(kds.address, context) as good:
                 assert good.open(image, header).ranges, hundred
-        wait_for(lambda: kds.metric("connections") == 3000, "every connection to be held")
+        wait_for(lambda: kds.metric("connections") == count * 0.6, "every connection to be held")
         assert dropped(kds, "limit") + dropped(kds, "unread") == 0
         site.client("node1").write(image, 0, b"served")
         status = Path(f"/proc/{kds.pid}/status").read_text()

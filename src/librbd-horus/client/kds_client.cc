@@ -5,14 +5,16 @@
 
 namespace horus {
 
-Result<KdsClient::Credentials> KdsClient::load(const ClientSettings& settings) {
-  Identity identity = HORUS_TRY(load_identity(settings.identity_file));
+Result<KdsClient::Credentials> KdsClient::load(const ClientSettings& settings,
+                                               std::optional<Identity> known) {
+  Identity identity = known ? *std::move(known) : HORUS_TRY(load_identity(settings.identity_file));
   const auto authorities = HORUS_TRY(load_certificates(settings.ca_file));
   auto context = HORUS_TRY(wire::TlsContext::for_client(identity, authorities));
   return Credentials{std::move(identity), std::move(context)};
 }
 
-Result<KdsClient> KdsClient::make(const ClientSettings& settings) {
+Result<KdsClient> KdsClient::make(const ClientSettings& settings,
+                                  std::optional<Identity> identity) {
   const auto lacking = [](std::string_view what) {
     return fail(ErrorKind::denied, "keys from a KDS need {}; 'rbd-horus pki issue' writes {}", what,
                 "complete settings for HORUS_CONF");
@@ -20,12 +22,12 @@ Result<KdsClient> KdsClient::make(const ClientSettings& settings) {
   if (settings.identity_file.empty()) return lacking("an identity (HORUS_IDENTITY)");
   if (settings.kds.empty()) return lacking("its address (HORUS_KDS)");
   if (settings.ca_file.empty()) return lacking("the site's CA (HORUS_CA)");
-  return KdsClient(settings, HORUS_TRY(load(settings)));
+  return KdsClient(settings, HORUS_TRY(load(settings, std::move(identity))));
 }
 
 void KdsClient::renew() {
   if (link_ || !std::exchange(credentials_used_, false)) return;
-  if (auto fresh = load(settings_)) {
+  if (auto fresh = load(settings_, std::nullopt)) {
     credentials_ = *std::move(fresh);
   } else {
     log::debug("keeping the identity read earlier: {}", fresh.error().message);

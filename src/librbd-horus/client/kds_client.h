@@ -12,8 +12,9 @@ namespace horus {
 // The KDS nodes of one client's settings. Calls block. Not thread-safe.
 class KdsClient {
  public:
-  // Reads the identity and the CA file, and contacts nobody.
-  static Result<KdsClient> make(const ClientSettings& settings);
+  // Reads the CA file and, unless the caller has, the identity. Contacts nobody.
+  static Result<KdsClient> make(const ClientSettings& settings,
+                                std::optional<Identity> identity = std::nullopt);
 
   // Call before building requests that name the certificate. Unless a connection is open, it reads
   // the files again, so a renewal or a new CA needs no restart. Files that are gone change nothing.
@@ -35,7 +36,7 @@ class KdsClient {
 
   KdsClient(ClientSettings settings, Credentials credentials)
       : settings_(std::move(settings)), credentials_(std::move(credentials)) {}
-  static Result<Credentials> load(const ClientSettings& settings);
+  static Result<Credentials> load(const ClientSettings& settings, std::optional<Identity> known);
   // The names that have no address, as causes.
   std::vector<std::string> find_nodes();
 

@@ -207,8 +207,9 @@ class KdsKeySource final : public KeySource {
 
 }  // namespace
 
-Result<std::unique_ptr<KeySource>> make_kds_key_source(const ClientSettings& settings) {
-  KdsClient client = HORUS_TRY(KdsClient::make(settings));
+Result<std::unique_ptr<KeySource>> make_kds_key_source(const ClientSettings& settings,
+                                                       std::optional<Identity> identity) {
+  KdsClient client = HORUS_TRY(KdsClient::make(settings, std::move(identity)));
   std::vector<SecretBytes> tickets;
   if (!settings.ticket_file.empty()) {
     tickets = HORUS_TRY(load_tickets(settings.ticket_file, client.identity()));

@@ -49,9 +49,15 @@ Result<std::unique_ptr<KeySource>> make_key_source(const ClientSettings& setting
     return fail(ErrorKind::denied,
                 "no credentials; set HORUS_CONF, HORUS_PASSPHRASE_FILE or HORUS_IDENTITY");
   }
+  // Decoding an identity is a good part of what an open costs, so a plain client does it once.
+  if (settings.passphrase_file.empty() && settings.vault.key.empty() &&
+      !settings.identity_file.empty() && !settings.kds.empty()) {
+    Identity identity = HORUS_TRY(load_identity(settings.identity_file));
+    if (identity.role() != Role::owner) return make_kds_key_source(settings, std::move(identity));
+  }
   OwnerCredentials credentials = HORUS_TRY(load_owner_credentials(settings));
   if (!credentials.empty()) return make_owner_key_source(std::move(credentials));
-  return make_kds_key_source(settings);
+  return make_kds_key_source(settings, std::nullopt);
 }
 
 }  // namespace horus

@@ -1,4 +1,4 @@
-"""After each fault every block is wholly old or new, nothing flushed is missing, and it verifies."""
+"""After each fault, every block is wholly old or wholly new, and nothing flushed is missing."""
 
 import errno
 import signal

@@ -1,5 +1,6 @@
 #include "librbd-horus/rbd/stored_image.h"
 
+#include <rados/librados.h>
 #include <rbd/librbd.h>
 
 #include <algorithm>
@@ -20,6 +21,16 @@ Error open_failure(int code, const Pool& pool, const std::string& name,
   return Error{ErrorKind::not_found,
                fmt::format("there is no {} {}", snapshot.empty() ? "image" : "snapshot", spec),
                ENOENT};
+}
+
+// The open of a snapshot or a clone ends on librados' callback thread, which locks the image once
+// more after waking us. Closing a read-only handle needs no callback, so a quick close could free
+// that lock first. Passing through the thread costs no round trip, and shows that it has finished.
+void outwait_open(const Pool& pool) {
+  rados_completion_t passed = nullptr;
+  if (rados_aio_create_completion2(nullptr, [](rados_completion_t, void*) {}, &passed) < 0) return;
+  if (rados_aio_flush_async(pool.ioctx(), passed) >= 0) rados_aio_wait_for_complete_and_cb(passed);
+  rados_aio_release(passed);
 }
 
 SnapshotKind kind_of(void* image, uint64_t id) {
@@ -64,6 +75,7 @@ StoredImage& StoredImage::operator=(StoredImage&&) noexcept = default;
 StoredImage::~StoredImage() = default;
 
 Result<StoredImage> StoredImage::wrap(const Pool& pool, void* handle, bool owned) {
+  if (owned) outwait_open(pool);
   std::string id;
   // This fails only for RBD's old format 1, which has no ids.
   call_for_text(id, [&](char* text, const size_t* room) {
@@ -184,9 +196,10 @@ Result<uint64_t> StoredImage::newest_snapshot() const {
 }
 
 Status StoredImage::select_snapshot(std::optional<uint64_t> id) const {
-  return ceph_status(id ? HORUS_REAL(rbd_snap_set_by_id)(handle(), *id)
-                        : HORUS_REAL(rbd_snap_set)(handle(), nullptr),
-                     "cannot open a snapshot");
+  const int result = id ? HORUS_REAL(rbd_snap_set_by_id)(handle(), *id)
+                        : HORUS_REAL(rbd_snap_set)(handle(), nullptr);
+  outwait_open(pool());
+  return ceph_status(result, "cannot open a snapshot");
 }
 
 Result<std::vector<Watcher>> StoredImage::watchers() const {

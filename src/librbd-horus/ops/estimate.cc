@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <numeric>
+#include <thread>
 
 #include "common/crypto/random.h"
 #include "librbd-horus/io/block_codec.h"
@@ -15,9 +16,10 @@ constexpr TreeId kTree = 1;
 constexpr uint64_t kQueueDepth = 16;
 constexpr uint64_t kLargestRequestBytes = 4 * kMiB;  // beyond it, a byte costs the same
 constexpr std::chrono::milliseconds kTimeEachWay{250};
+constexpr std::chrono::microseconds kWait{100};
 
 // Requests as a client's would be: spread over the image, in the buffers of a full queue, and with
-// other work between them that takes the cipher's tables and keys out of the nearest caches.
+// other work and a wait between them, which take the cipher's code and keys out of the caches.
 class Rehearsal {
  public:
   Rehearsal(Cipher cipher, uint64_t blocks)
@@ -37,6 +39,7 @@ class Rehearsal {
     const Clock::time_point end = Clock::now() + kTimeEachWay;
     while (times.size() < 2 * kQueueDepth || Clock::now() < end) {
       for (size_t at = 0; at < other_work_.size(); at += 64) ++other_work_[at];
+      std::this_thread::sleep_for(kWait);
       const Clock::time_point start = Clock::now();
       run(queue_[times.size() % kQueueDepth], seals);
       times.push_back(std::chrono::duration<double>(Clock::now() - start).count());

@@ -55,6 +55,7 @@ class Lab:
         self.loopback = arguments.pool is None
         self.directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         self.cleanup = ExitStack()  # of the current part
+        self.osd_pid: int | None = None  # known once the loopback cluster is up
         self._arguments = arguments
         self._lasting = cleanup
 
@@ -88,6 +89,7 @@ class Lab:
             self._lasting.callback(run, script, "stop", cluster)
             env["CEPH_CONF"] = f"{cluster}/ceph.conf"
             _populate(Path(cluster, "osd.0/block"))
+            self.osd_pid = int(Path(cluster, "osd.0.pid").read_text())
         return Tools(env, self._lasting)
 
     @cached_property

@@ -29,12 +29,18 @@ COUNTED = 0.16
 class Turn:
     rate: float  # requests a second
     cpu: float  # of the client, in seconds a request
+    osd_cpu: float  # the same for the loopback cluster's OSD, or 0
+
+
+def _cpu_seconds(pid: int | None) -> float:
+    return time.clock_gettime(~pid << 3 | 2) if pid else 0  # the clock of clock_getcpuclockid(3)
 
 
 class Job(Daemon):
     def __init__(self, lab: Lab, image: str, env: Env, options: Sequence[object]):
         self._directory = Path(tempfile.mkdtemp(dir=lab.directory))
-        self._windows: list[tuple[float, float, float]] = []
+        self._windows: list[tuple[float, float, float, float]] = []
+        self._osd_pid = lab.osd_pid
         logging = ["--write_iops_log=done", "--log_unix_epoch=1", "--log_entries=1000000"]
         timing = ["--runtime=1d", "--clocksource=clock_gettime", "--exec_prerun=true"]
         super().__init__(lab.fio(image, *logging, *timing, *options), env, self._directory)
@@ -48,12 +54,12 @@ class Job(Daemon):
 
     def take_turn(self) -> None:
         assert self.running, f"fio ended:\n{self.log}"
-        cpu_clock = ~self.pid << 3 | 2  # as clock_getcpuclockid(3) makes it
         self.signal(signal.SIGCONT)
         time.sleep(SETTLING)
-        start, cpu = time.time(), time.clock_gettime(cpu_clock)
+        start, cpu, osd = time.time(), _cpu_seconds(self.pid), _cpu_seconds(self._osd_pid)
         time.sleep(COUNTED)
-        self._windows.append((start, time.time(), time.clock_gettime(cpu_clock) - cpu))
+        cpu, osd = _cpu_seconds(self.pid) - cpu, _cpu_seconds(self._osd_pid) - osd
+        self._windows.append((start, time.time(), cpu, osd))
         self.signal(signal.SIGSTOP)
 
     def interrupt(self) -> None:
@@ -66,10 +72,10 @@ class Job(Daemon):
         lines = (self._directory / "done_iops.1.log").read_text().splitlines()
         done = sorted((int(line.partition(",")[0]) + 0.5) / 1000 for line in lines)
         turns = []
-        for start, end, cpu in self._windows:
+        for start, end, cpu, osd in self._windows:
             # A turn that stalled counts as one request, so that it has a ratio.
             count = max(1, bisect_left(done, end) - bisect_left(done, start))
-            turns.append(Turn(count / (end - start), cpu / count))
+            turns.append(Turn(count / (end - start), cpu / count, osd / count))
         return turns
 
 

@@ -104,6 +104,7 @@ def measure(lab: Lab) -> Section:
     rounds = lab.rounds(18)
     rates: Samples = {}
     cpu: Samples = {}
+    osd: Samples = {}
     for work, (pattern, request) in WORKLOADS.items():
         options = [f"--rw={pattern}", f"--bs={request}", f"--size={size}"]
         turns: dict[str, list[Turn]] = {name: [] for name in variants}
@@ -113,8 +114,9 @@ def measure(lab: Lab) -> Section:
                 turns[name] += more[name]
         rates[work] = {name: [turn.rate for turn in each] for name, each in turns.items()}
         cpu[work] = {name: [turn.cpu * 1e6 for turn in each] for name, each in turns.items()}
+        osd[work] = {name: [turn.osd_cpu * 1e6 for turn in each] for name, each in turns.items()}
 
-    section = Section("fio against LUKS2", samples={"rates": rates, "cpu": cpu})
+    section = Section("fio against LUKS2", samples={"rates": rates, "cpu": cpu, "osd": osd})
     _judge(section, rates, cpu)
     section.add(
         f'Queue depth 16, {rounds} rounds. "LUKS2 again" is the control. "GCM\'s layout" sends '
@@ -126,8 +128,9 @@ def measure(lab: Lab) -> Section:
                 for work, by in rates.items()
             ),
         ),
-        "Microseconds of the client's CPU for each request:",
-        table(["", *variants], ([work, *map(median, by.values())] for work, by in cpu.items())),
     )
+    for whose, spent in [("client", cpu), *([("OSD", osd)] if lab.loopback else [])]:
+        rows = ([work, *map(median, by.values())] for work, by in spent.items())
+        section.add(f"Microseconds of the {whose}'s CPU a request:", table(["", *variants], rows))
     section.add_plot(_plot(rates), lab.out / "fio.svg")
     return section

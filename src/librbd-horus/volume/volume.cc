@@ -103,8 +103,8 @@ Status Volume::close() {
   parts_->gate.begin_closing();
   parts_->path.wake();
   parts_->path.wait_idle();
-  const Status flushed =
-      parts_->gate.writes_admitted() == 0 ? Status() : finish_writes(parts_->gate, parts_->path);
+  const bool dirty = parts_->gate.writes_admitted() != 0 && may_cache_writes(parts_->image);
+  const Status flushed = dirty ? finish_writes(parts_->gate, parts_->path) : Status();
   // A record that stays behind does no harm to data: others treat it as a crashed writer's.
   if (const Status left = parts_->steward.close(); !left && flushed) {
     log::warning("{}: {}", parts_->image.name().spec(), left.error().message);

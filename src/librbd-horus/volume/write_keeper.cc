@@ -18,6 +18,13 @@ constexpr int kMostCacheRetries = 1000;
 
 }  // namespace
 
+bool may_cache_writes(const StoredImage& image) {
+  const Result<uint64_t> features = image.features();
+  if (!features || (*features & RBD_FEATURE_EXCLUSIVE_LOCK) == 0) return true;
+  int has_lock = 0;
+  return HORUS_REAL(rbd_is_exclusive_lock_owner)(image.handle(), &has_lock) < 0 || has_lock != 0;
+}
+
 WriteKeeper::WriteKeeper(const StoredImage& image, VolumeGate& gate, DataPath& path,
                          Patience patience)
     : image_(image),
@@ -76,8 +83,7 @@ Status WriteKeeper::narrow(const Claims& claims) {
   path_.wake();
   const uint64_t admitted = gate_.writes_admitted();
   path_.drain(DataPath::Steps::changes);
-  // A needless flush would take the exclusive lock from whoever has it.
-  if (admitted != writes_flushed_) HORUS_TRY(flush());
+  HORUS_TRY(flush());
   writes_flushed_ = admitted;
   return {};
 }
@@ -93,6 +99,7 @@ Status WriteKeeper::widen(const Claims& claims, bool to_modify) {
 }
 
 Status WriteKeeper::flush() {
+  if (gate_.writes_admitted() == writes_flushed_ || !may_cache_writes(image_)) return {};
   return ceph_status(path_.run({.op = Op::flush, .privileged = true}), "cannot flush");
 }
 
@@ -100,7 +107,7 @@ Status WriteKeeper::flush() {
 Status WriteKeeper::drop_cache() {
   path_.drain(DataPath::Steps::all);
   // Invalidating flushes as well, but would keep a write's error from the caller.
-  if (gate_.writes_admitted() != writes_flushed_) HORUS_TRY(flush());
+  HORUS_TRY(flush());
   for (int retries = 0;; ++retries) {
     // It is busy while librbd reads ahead.
     const int code = HORUS_REAL(rbd_invalidate_cache)(image_.handle());

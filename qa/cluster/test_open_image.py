@@ -144,7 +144,9 @@ def test_a_copy_whose_objects_would_tear_blocks_is_read_only(owner, pool):
     image = owner.format(pool.create())
     owner.write(image, 0, DATA)
     copy = pool.image()
-    pool.cluster.rbd("cp", image, copy, "--object-size", "64K", "--stripe-unit", "64K", "--stripe-count", "1")
+    pool.cluster.rbd(
+        "cp", image, copy, "--object-size", "64K", "--stripe-unit", "64K", "--stripe-count", "1"
+    )
     with owner.open(copy) as disk:
         assert disk.read(0, MIB) == DATA
         assert failure(disk.write, b"x", 0) == errno.EROFS

@@ -203,7 +203,9 @@ def freeze_tool(tool, writer):
     tool.signal(signal.SIGSTOP)
     before = writer.acknowledged()
     wait_for(
-        lambda: all(now > then + 1 for now, then in zip(writer.acknowledged(), before, strict=True)),
+        lambda: all(
+            now > then + 1 for now, then in zip(writer.acknowledged(), before, strict=True)
+        ),
         "the writer to pass the frozen tool",
     )
     tool.signal(signal.SIGCONT)
@@ -229,7 +231,12 @@ QUICK = [kill_tool, kill_writer, pause_tool, pause_writer]
     [
         pytest.param(True, QUICK, id="shared-few"),
         pytest.param(True, [*QUICK, kill_tool] * 6, id="shared-many", marks=pytest.mark.slow),
-        pytest.param(False, [kill_tool, kill_writer, pause_writer] * 3, id="exclusive", marks=pytest.mark.slow),
+        pytest.param(
+            False,
+            [kill_tool, kill_writer, pause_writer] * 3,
+            id="exclusive",
+            marks=pytest.mark.slow,
+        ),
         pytest.param(True, [freeze_tool] * 4, id="shared-frozen-tool", marks=pytest.mark.slow),
         pytest.param(False, [freeze_tool] * 3, id="exclusive-frozen-tool", marks=pytest.mark.slow),
         pytest.param(True, [freeze_writer] * 2, id="frozen-writer", marks=pytest.mark.slow),

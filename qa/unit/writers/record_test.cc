@@ -24,13 +24,13 @@ constexpr std::string_view kRecord =
     "wish 3 sweep 8192..16384 8192..12288\n";
 
 WriterRecord sample() {
-  WriterRecord record{.id = "00ff",
-                      .who = {4711, "10.0.0.7:0/3141592653", "6f1c 4026531836 77",
-                              "node1 on hv-3, pid 77"},
-                      .sequence = 12,
-                      .grant = Coverage({0, kGiB}),
-                      .claims = {RangeSet({0, 8192}), RangeSet({4096, 8192})},
-                      .wish = {3, true, {RangeSet({8192, 16384}), RangeSet({8192, 12288})}}};
+  WriterRecord record{
+      .id = "00ff",
+      .who = {4711, "10.0.0.7:0/3141592653", "6f1c 4026531836 77", "node1 on hv-3, pid 77"},
+      .sequence = 12,
+      .grant = Coverage({0, kGiB}),
+      .claims = {RangeSet({0, 8192}), RangeSet({4096, 8192})},
+      .wish = {3, true, {RangeSet({8192, 16384}), RangeSet({8192, 12288})}}};
   record.claims.write.add({16384, 20480});
   return record;
 }

@@ -11,7 +11,7 @@
 namespace horus::sim {
 namespace {
 
-constexpr Range kDisk{0, kBlocks* kBlockBytes};
+constexpr Range kDisk{0, (kBlocks * kBlockBytes)};
 constexpr Millis kLongestRun = std::chrono::hours(1);
 
 class ClientTarget final : public SweepTarget {
@@ -81,7 +81,8 @@ class Scenario {
         process.ended = true;
         if (world.one_in(2)) add_bystander();
       } else {
-        process.frozen_until = world.time.now() + Millis(world.below(world.one_in(2) ? 3000 : 200'000));
+        process.frozen_until =
+            world.time.now() + Millis(world.below(world.one_in(2) ? 3000 : 200'000));
       }
     };
   }
@@ -191,7 +192,27 @@ TEST_P(WritersSimulationWithAFlaw, FindsALostWrite) {
 
 INSTANTIATE_TEST_SUITE_P(Each, WritersSimulationWithAFlaw,
                          testing::Values(Flaw::no_flush, Flaw::stale_cache, Flaw::no_blocklist,
-                                         Flaw::no_catch_up, Flaw::no_second_look));
+                                         Flaw::no_second_look));
+
+// A writer dies with a write on its way, a third party expels it, and a client with an older OSD
+// map takes its place. Random schedules seldom line all that up.
+int late_writes_that_undo_another(Flaw flaw) {
+  int count = 0;
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    Scenario scenario(seed, flaw);
+    Client& first = scenario.add_writer(Coverage(kDisk), 20, 100, Millis{0});
+    first.process().local = true;
+    scenario.plan_mishap(first);
+    scenario.add_writer(Coverage(kDisk), 20, 100, Millis{2000});
+    count += scenario.run().empty() ? 0 : 1;
+  }
+  return count;
+}
+
+TEST(WritersSimulation, AWriterThatSomeoneElseExpelledIsFencedForEveryone) {
+  EXPECT_EQ(late_writes_that_undo_another(Flaw::none), 0);
+  EXPECT_GT(late_writes_that_undo_another(Flaw::no_catch_up), 0);
+}
 
 // Counts the changes of the roster, each of which makes other requests wait.
 uint64_t puts_by_two_writers(const Coverage& first, const Coverage& second, uint64_t sector_percent,
@@ -220,7 +241,8 @@ TEST(WritersSimulation, WritersOfWholeBlocksShareARangeForNothing) {
 TEST(WritersSimulation, NobodyStarvesAmongBusyWriters) {
   for (uint64_t seed = 0; seed < 4; ++seed) {
     Scenario scenario(seed);
-    for (int count = 0; count < 5; ++count) scenario.add_writer(Coverage(kDisk), 100, 80, Millis{0});
+    for (int count = 0; count < 5; ++count)
+      scenario.add_writer(Coverage(kDisk), 100, 80, Millis{0});
     ASSERT_EQ(scenario.run(), "");
     EXPECT_LT(scenario.longest_request, Millis{8000}) << "seed " << seed;
   }

@@ -106,7 +106,8 @@ TEST(Sweep, GoesOnPastDamageButNeverCallsItDone) {
   FakeImage image;
   image.failing = {9 * kMiB, 9 * kMiB + kBlockBytes};
   image.failure = EILSEQ;
-  EXPECT_EQ(image.sweep(Coverage(kWholeImage), 100 * kMiB)->damaged, RangeSet({8 * kMiB, 12 * kMiB}));
+  EXPECT_EQ(image.sweep(Coverage(kWholeImage), 100 * kMiB)->damaged,
+            RangeSet({8 * kMiB, 12 * kMiB}));
   EXPECT_EQ(image.read, RangeSet({0, 100 * kMiB}));
   EXPECT_EQ(image.checkpoints, std::vector{8 * kMiB});
 }

@@ -17,7 +17,14 @@ inline constexpr size_t kSectors = 4;
 inline constexpr Millis kWatchTimeout{30'000};
 
 // Each leaves out one step that the protocol relies on, to show that the checks notice.
-enum class Flaw : uint8_t { none, no_flush, stale_cache, no_blocklist, no_catch_up, no_second_look };
+enum class Flaw : uint8_t {
+  none,
+  no_flush,
+  stale_cache,
+  no_blocklist,
+  no_catch_up,
+  no_second_look
+};
 
 struct Block {
   uint64_t tree = 0;  // the sequence number of the header that began it; 0 for a hole

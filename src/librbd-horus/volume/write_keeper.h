@@ -6,8 +6,8 @@
 
 namespace horus {
 
-// librbd flushes as it gives up the exclusive lock. A flush after that would only take the lock from
-// whoever has it, or fail if they keep it.
+// librbd flushes as it gives up the exclusive lock. A flush after that would only take the lock
+// from whoever has it, or fail if they keep it.
 bool may_cache_writes(const StoredImage& image);
 
 // Keeps a volume's place among the image's writers. It registers at the first write, so a handle

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kds_client import KdsClient, RefusedError
-from reader import Header, Keys, Node, Reader
+from kds_client import KdsClient, RefusedError, saved_keys
+from reader import Header, Reader
 from rig import MIB, XTS, ClientError, Site
 from rig.ledger import Writer, address_in, is_blocklisted, roster
 
@@ -27,15 +27,8 @@ def image(site, pool):
 
 
 def steal_keys(site, image, name="leaver"):
-    header = Header.parse(image.header())
-    spans = {tree.id: tree.spans for tree in header.trees}
     with KdsClient.of(site, name) as kds:
-        held = {
-            Node(given.tree, level, position): key
-            for given in kds.open(image).ranges
-            for level, position, key in given.nodes(spans[given.tree], 32)
-        }
-    return Keys.of(header, held)
+        return saved_keys(Header.parse(image.header()), kds.open(image).ranges)
 
 
 def exposed(image, keys):

@@ -37,8 +37,28 @@ Status leave_shared_tree(const StoredImage& parent, Owner& owner, const Header& 
   return wait_for_writers(parent, header, {});
 }
 
-Status adopt_unasked(const StoredImage& image, Owner& owner, Arrival arrival) {
-  const Adopted adopted = HORUS_TRY(adopt_image(image, owner, arrival));
+enum class Asked : uint8_t { no, yes };
+
+Result<Adopted> adopt(const StoredImage& image, Owner& owner, Arrival arrival, Asked asked) {
+  Arrival taken_as = arrival;
+  ImageName was;
+  const auto edit = [&](const SignedHeader& current, Draft& draft) -> Status {
+    was = current->image;
+    if (asked == Asked::no && current->served) HORUS_TRY(current.check_name(image.name()));
+    taken_as = HORUS_TRY(adopt_draft(image, draft, arrival));
+    // The header may be an old one, from before a KDS served its write tree to whoever planted it.
+    if (asked == Asked::no && taken_as == Arrival::moved && current->cipher == Cipher::gcm) {
+      HORUS_TRY(draft.add_tree(HORUS_TRY(image.newest_snapshot())));
+    }
+    return {};
+  };
+  Changed changed = HORUS_TRY(change_image(image, owner, edit, Foreign::allow));
+  Status separated = separate_from_parent(image, owner, changed.header.fields());
+  return Adopted{std::move(changed.header), taken_as, std::move(was), std::move(separated)};
+}
+
+Status adopt_in_passing(const StoredImage& image, Owner& owner, Arrival arrival, Asked asked) {
+  const Adopted adopted = HORUS_TRY(adopt(image, owner, arrival, asked));
   if (!adopted.separated) log::warning("{}", adopted.separated.error().message);
   return {};
 }
@@ -75,28 +95,19 @@ Status separate_from_parent(const StoredImage& image, Owner& owner, const Header
 }
 
 Result<Adopted> adopt_image(const StoredImage& image, Owner& owner, Arrival arrival) {
-  Arrival taken_as = arrival;
-  ImageName was;
-  const auto edit = [&](const SignedHeader& current, Draft& draft) -> Status {
-    was = current->image;
-    taken_as = HORUS_TRY(adopt_draft(image, draft, arrival));
-    return {};
-  };
-  Changed changed = HORUS_TRY(change_image(image, owner, edit, Foreign::allow));
-  Status separated = separate_from_parent(image, owner, changed.header.fields());
-  return Adopted{std::move(changed.header), taken_as, std::move(was), std::move(separated)};
+  return adopt(image, owner, arrival, Asked::yes);
 }
 
 Status adopt_new_image(const Pool& pool, const std::string& name, Owner& owner, Arrival arrival) {
   const StoredImage image = HORUS_TRY(StoredImage::open(pool, name, OpenMode::read_only));
   if (image.id().empty() || !HORUS_TRY(image.header_store().load())) return {};
-  return adopt_unasked(image, owner, arrival);
+  return adopt_in_passing(image, owner, arrival, Asked::yes);
 }
 
 Status adopt_if_never_served(const StoredImage& image, Owner& owner) {
   const SignedHeader header = HORUS_TRY(load_header(image.header_store()));
   if (header->served || header.check_name(image.name())) return {};
-  return adopt_unasked(image, owner, Arrival::detect);
+  return adopt_in_passing(image, owner, Arrival::detect, Asked::no);
 }
 
 }  // namespace horus

@@ -79,7 +79,7 @@ Result<StoredImage> open_luks(const Pool& pool, const std::string& name,
                 "clones with LUKS keys of their own need librbd 18 or later");
   }
   // Only a sparse read lets librbd tell a hole from ciphertext. Others decrypt it to noise.
-  HORUS_TRY(ceph_status(rados_conf_set(pool.cluster(), "rbd_sparse_read_threshold_bytes", "0"),
+  HORUS_TRY(ceph_status(rados_conf_set(pool.cluster(), "rbd_sparse_read_threshold_bytes", "1"),
                         "cannot ask for sparse reads"));
   for (const std::vector<std::string_view>& spelling : spellings(passphrases)) {
     StoredImage image = HORUS_TRY(StoredImage::open(pool, name, OpenMode::read_only, snapshot));

@@ -1,0 +1,96 @@
+"""What the tests of an owner's verbs share."""
+
+import random
+from pathlib import Path
+
+from reader import Header, Identity, Keys, Reader, open_with_identity, open_with_passphrase
+from rig import ClientError, Image, Tools, wait_for
+from rig.tools import RBD_HORUS
+
+BLOCK = 4096
+CHEAP = ("--pbkdf-memory", "1M")
+
+
+def noise(seed: object, size: int) -> bytes:
+    return random.Random(str(seed)).randbytes(size)
+
+
+def secret(directory: Path, name: str) -> Path:
+    """A passphrase file."""
+    path = directory / f"{name}.txt"
+    path.touch(0o600)
+    path.write_text(f"the passphrase called {name}\n")
+    return path
+
+
+def holder(tools: Tools, credential: Path) -> Tools:
+    """Tools with this passphrase, recovery key or identity, and nothing else."""
+    is_identity = credential.suffix == ".pem"
+    return tools.using(
+        HORUS_CONF=None,
+        HORUS_IDENTITY=credential if is_identity else None,
+        HORUS_PASSPHRASE_FILE=None if is_identity else credential,
+    )
+
+
+def opens(tools: Tools, image: Image, credential: Path) -> bool:
+    status = holder(tools, credential).horus("lockbox", "test", image, status=None).status
+    assert status in (0, 3)
+    return status == 0
+
+
+def refuses_writes(tools: Tools, image: Image) -> bool:
+    """Closes the image either way, so that it leaves no watch behind."""
+    with tools.open(image) as disk:
+        try:
+            disk.write(b"x", 0)
+        except ClientError:
+            return True
+    return False
+
+
+def keys_in(header_text: str, credential: Path) -> Keys:
+    """The roots that the independent reader gets out of a header."""
+    header = Header.parse(header_text)
+    if credential.suffix == ".pem":
+        return open_with_identity(header, Identity.load(credential)).keys
+    return open_with_passphrase(header, credential.read_bytes()).keys
+
+
+def blocks_open_to(keys: Keys, image: Image) -> list[int]:
+    return Reader(Header.parse(image.header()), keys, image.read_stored()).decryptable()
+
+
+def fingerprint(image: Image) -> object:
+    """Differs after any change to the image's size, metadata or data."""
+    with image.open(read_only=True) as stored:
+        return stored.size(), list(stored.metadata_list()), image.objects()
+
+
+def forget_killed_clients(image: Image) -> None:
+    """Ends at once the watches and locks that Ceph would let lapse after 30 seconds."""
+    cluster = image.pool.cluster
+
+    def addresses() -> list[str]:
+        with image.open(read_only=True) as stored:
+            return [watcher["addr"] for watcher in stored.watchers_list()]
+
+    for address in addresses():
+        cluster.command("osd blocklist", blocklistop="add", addr=address, expire=600.0)
+    cluster.rados.wait_for_latest_osdmap()
+    wait_for(lambda: not addresses(), "the killed clients' watches to end")
+
+
+def run_until_message(tools: Tools, message: int, *arguments: object) -> bool:
+    """Runs rbd-horus, and kills it as it sends this message to Ceph. Returns whether it finished.
+
+    The tool changes nothing in the cluster between two messages, so these are all its crash points.
+    """
+    result = tools.stock(
+        *("strace", "-f", "-qq", "-o", "/dev/null", "-e", "trace=sendmsg"),
+        *("-e", f"inject=sendmsg:signal=KILL:when={message}"),
+        *(RBD_HORUS, *arguments),
+        status=None,
+    )
+    assert result.status in (0, -9), result.text
+    return result.status == 0

@@ -1,0 +1,292 @@
+"""convert and decrypt."""
+
+import os
+import stat
+import sys
+from pathlib import Path
+
+import pytest
+import rbd
+
+from owning import (
+    CHEAP,
+    fingerprint,
+    forget_killed_clients,
+    holder,
+    noise,
+    run_until_message,
+    secret,
+)
+from rig import GCM, GIB, KIB, MIB, XTS, ClientError
+from rig.tools import RBD_HORUS
+
+SIZE = 40 * MIB + 1234
+# Across a chunk's edge, around a short hole and a long one, and up to the last byte.
+PIECES = [(100, 5000), (64 * KIB, 100), (3 * MIB, 2 * MIB), (30 * MIB, 1), (SIZE - 3000, 3000)]
+
+
+def content(size=SIZE):
+    data = bytearray(SIZE)
+    for offset, length in PIECES:
+        data[offset : offset + length] = noise(offset, length)
+    return bytes(data[:size])
+
+
+def fill(write, size=SIZE):
+    for offset, length in PIECES:
+        if offset + length <= size:
+            write(noise(offset, length), offset)
+
+
+def sparse_file(path):
+    with path.open("wb") as file:
+        fill(lambda data, offset: os.pwrite(file.fileno(), data, offset))
+    return path
+
+
+def plain_image(pool, **options):
+    image = pool.create(SIZE, **options)
+    with image.open() as stored:
+        fill(stored.write)
+    return image
+
+
+def convert(tools, source, target, *options, **expect):
+    return tools.horus("convert", source, target, *CHEAP, *options, **expect)
+
+
+def check_copy(tools, image, expected):
+    assert tools.read(image) == expected
+    assert tools.status(image)["rescue_copy"] == "current"
+    # The rescue copy and the pieces, of 11 objects or more.
+    assert len(image.objects()) <= 6
+
+
+def test_a_file_there_and_back(pool, owner, cipher, tmp_path):
+    source, image, back = sparse_file(tmp_path / "disk.raw"), pool.image(), tmp_path / "back.raw"
+    convert(owner, source, image, "--cipher", cipher, "--verify")
+    check_copy(owner, image, content())
+    assert not any(noise(100, 5000)[:32] in data for data in image.objects().values())
+
+    owner.horus("decrypt", image, back)
+    assert back.read_bytes() == content()
+    assert stat.S_IMODE(back.stat().st_mode) == 0o600
+    assert back.stat().st_blocks * 512 < 4 * MIB
+    assert owner.horus("decrypt", image, "-").data == content()
+    assert "--yes" in owner.horus("decrypt", image, back, status=2).err
+    owner.horus("decrypt", image, back, "--yes")
+
+
+def test_an_empty_file(pool, owner, tmp_path):
+    (tmp_path / "empty").touch()
+    image = pool.image()
+    convert(owner, tmp_path / "empty", image)
+    assert owner.horus("decrypt", image, "-").data == b""
+
+
+def test_a_plain_clone_with_rbds_create_options(pool, new_pool, owner):
+    source, image, data_pool = pool.image(), pool.image(), new_pool()
+    pool.cluster.rbd("clone", plain_image(pool).snap("base", protect=True), source)
+    before = fingerprint(source)
+    options = ["--object-size", "1M", "--stripe-unit", "64K", "--stripe-count", "3"]
+    convert(owner, source, image, *options, "--data-pool", data_pool, "--image-shared", "--verify")
+    assert owner.read(image) == content()
+    assert fingerprint(source) == before
+    info = pool.cluster.rbd("info", image, "--format", "json").json()
+    assert (info["object_size"], info["stripe_unit"], info["stripe_count"]) == (MIB, 64 * KIB, 3)
+    assert info["data_pool"] == data_pool.name
+    assert "exclusive-lock" not in info["features"]
+
+
+def test_a_large_thin_image_costs_what_it_holds(pool, owner):
+    source, image = pool.create(2048 * GIB), pool.image()
+    source.write_stored(1500 * GIB + 7, b"needle")
+    convert(owner, source, image)
+    assert owner.read(image, 1500 * GIB + 7, 6) == b"needle"
+    assert len(image.objects()) == 2
+
+
+def test_each_object_is_written_once(pool, owner, cipher, tmp_path):
+    source, image = tmp_path / "dense.raw", pool.image()
+    source.write_bytes(noise(1, 14 * MIB))
+    log = tmp_path / "client.log"
+    convert(
+        owner.using(CEPH_ARGS=f"--debug-ms 1 --log-file {log}"), source, image, "--cipher", cipher
+    )
+    sent = [
+        line for line in log.read_text().splitlines() if "-- osd_op(" in line and "write" in line
+    ]
+    data_objects = sorted(image.objects())[1:]
+    counts = [sum(name in line and "+write+" in line for line in sent) for name in data_objects]
+    assert counts == [1, 1, 1, 1]
+
+
+def format_luks(image, version, passphrase):
+    with image.open() as stored:
+        stored.encryption_format(version, passphrase)
+
+
+@pytest.mark.parametrize(
+    "version",
+    [
+        rbd.RBD_ENCRYPTION_FORMAT_LUKS1,
+        pytest.param(rbd.RBD_ENCRYPTION_FORMAT_LUKS2, marks=pytest.mark.slow),
+    ],
+    ids=["luks1", "luks2"],
+)
+def test_a_luks_image(pool, owner, tmp_path, version):
+    source, image, file = pool.create(52 * MIB), pool.image(), secret(tmp_path, "luks")
+    with source.open() as stored:
+        stored.encryption_format(version, file.read_text().strip())
+        expected = bytearray(stored.size())
+        # Whole sectors: LUKS fills the rest of one with noise.
+        for offset, length in (0, 8192), (3 * MIB, 2 * MIB), (6 * MIB, 4096), (32 * MIB, 4096):
+            expected[offset : offset + length] = noise(offset, length)
+            stored.write(noise(offset, length), offset)
+    before = fingerprint(source)
+
+    assert "--luks-passphrase-file" in convert(owner, source, image, status=3).err
+    convert(owner, source, image, "--luks-passphrase-file", file, "--verify")
+    check_copy(owner, image, expected)
+    assert fingerprint(source) == before
+
+
+@pytest.mark.slow
+def test_luks_clones_with_their_own_keys(pool, owner, tmp_path):
+    if not hasattr(rbd.Image, "encryption_load2"):
+        pytest.skip("layered LUKS needs librbd 18")
+    files = [secret(tmp_path, name) for name in ("child", "parent")]
+    child_key, parent_key = (file.read_text() for file in files)
+    parent, child, image = pool.create(64 * MIB), pool.image(), pool.image()
+    with parent.open() as stored:
+        stored.encryption_format(rbd.RBD_ENCRYPTION_FORMAT_LUKS1, parent_key)
+        stored.write(noise("parent", MIB), 21 * MIB)
+    pool.cluster.rbd("clone", parent.snap("base", protect=True), child)
+    format_luks(child, rbd.RBD_ENCRYPTION_FORMAT_LUKS2, child_key)
+    with child.open() as stored:
+        stored.encryption_load2(
+            [(rbd.RBD_ENCRYPTION_FORMAT_LUKS, k) for k in (child_key, parent_key)]
+        )
+        stored.write(noise("child", MIB), 0)
+        size = stored.size()
+
+    convert(owner, child, image, "--luks-passphrase-file", files[0], status=3)
+    convert(owner, child, image, *(f"--luks-passphrase-file={file}" for file in files))
+    expected = noise("child", MIB) + bytes(20 * MIB) + noise("parent", MIB)
+    check_copy(owner, image, expected.ljust(size, b"\0"))
+
+
+def test_a_horus_snapshot_gets_a_new_cipher_and_owner(pool, owner, passphrase_file, tmp_path):
+    source, image = owner.format(pool.create(SIZE), "--cipher", XTS), pool.image()
+    running = owner.client().open(source)
+    fill(running.write)
+    running.create_snap("still")
+    running.write(b"later", 0)
+    heir = holder(owner, secret(tmp_path, "heir"))
+
+    convert(heir, source.at("still"), image, status=3)
+    convert(heir, source.at("still"), image, "--source-passphrase-file", passphrase_file)
+    check_copy(heir, image, content())
+    assert heir.status(image)["cipher"] == GCM
+
+
+def test_refusals_leave_no_image(new_pool, owner, tmp_path):
+    pool = new_pool()
+    source, target = plain_image(pool), pool.image()
+    qcow2, raw = tmp_path / "disk.qcow2", sparse_file(tmp_path / "disk.raw")
+    owner.stock("qemu-img", "create", "-f", "qcow2", qcow2, "1M")
+    with source.open():
+        assert "in use" in convert(owner, source, target, status=6).err
+    server = owner.spawn("qemu-nbd", "-f", "raw", "-k", tmp_path / "nbd", raw, plugin=False)
+    locks = Path("/proc/locks")
+    server.wait_until(lambda: f":{raw.stat().st_ino} " in locks.read_text(), "its lock")
+    assert "in use" in convert(owner, raw, target, status=6).err
+    assert "qcow2" in convert(owner, qcow2, target, status=1).err
+    assert "straddle" in convert(owner, source, target, "--object-size", "4K", status=1).err
+    convert(owner, tmp_path / "missing", target, status=1)
+    before = fingerprint(source)
+    assert "exists" in convert(owner, source, source, status=1).err
+    assert fingerprint(source) == before
+    assert pool.cluster.rbd("ls", pool).out.split() == [source.name]
+
+
+def interrupt(tools, source, image):
+    """Kills conversions later and later, until one has passed a checkpoint."""
+    for message in range(100, 2000, 30):
+        assert not run_until_message(tools, message, "convert", source, image, *CHEAP)
+        forget_killed_clients(image)
+        with image.open(read_only=True) as stored:
+            notes = dict(stored.metadata_list()).get("horus.header", "")
+        if "\nnote copied " in notes:
+            return
+    raise AssertionError("no run got that far")
+
+
+def test_a_killed_conversion_is_unusable_and_resumes(pool, owner, tmp_path):
+    source, image = tmp_path / "disk.raw", pool.image()
+    with source.open("wb") as file:
+        for offset in range(0, 200 * MIB, 4 * MIB):
+            os.pwrite(file.fileno(), noise(offset, 5000), offset)
+    interrupt(owner, source, image)
+
+    assert owner.status(image)["state"] == "converting"
+    with pytest.raises(ClientError):
+        owner.read(image, 0, 1)
+    assert image.read_stored(0, 4 * MIB) == bytes(4 * MIB)
+    owner.horus("decrypt", image, tmp_path / "out", status=3)
+    owner.horus("header", "restore", image, status=3)
+    assert "another source" in convert(owner, sparse_file(tmp_path / "other"), image, status=1).err
+    assert "other options" in convert(owner, source, image, "--cipher", XTS, status=1).err
+
+    done = image.objects()
+    said = convert(owner, source, image).out
+    assert "Resumed an earlier run" in said
+    assert "at 0" not in said
+    assert done.items() <= image.objects().items()
+    assert owner.horus("decrypt", image, "-").data == source.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "shared", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["locked", "shared"]
+)
+def test_resuming_copies_what_changed_meanwhile(pool, owner, shared):
+    source, image = pool.create(120 * MIB, shared=shared), pool.image()
+    with source.open() as stored:
+        for offset in range(0, 120 * MIB, 4 * MIB):
+            stored.write(noise(offset, 5000), offset)
+    interrupt(owner, source, image)
+    with source.open() as stored:
+        stored.write(b"changed", 10)
+        stored.discard(4 * MIB, 8 * MIB)
+    convert(owner, source, image)
+    assert owner.horus("decrypt", image, "-").data == source.read_stored()
+
+
+def test_memory_stays_under_256_mib(pool, owner, tmp_path):
+    source, image = tmp_path / "dense.raw", pool.image()
+    source.write_bytes(noise(1, MIB) * 160)
+    # A child's peak starts at its parent's size, so the parent must be a small process.
+    peak = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    said = owner.stock(sys.executable, "-c", peak, RBD_HORUS, "convert", source, image, *CHEAP).out
+    pool.cluster.rbd("rm", image)
+    assert int(said.split()[-1]) * KIB < 256 * MIB
+
+
+def test_decrypt_leaves_no_file_if_a_block_is_damaged(pool, owner, tmp_path):
+    image = owner.format(pool.create(8 * MIB))
+    owner.write(image, 0, noise(1, 8192))
+    image.write_stored(4 * MIB + 10, b"damage")
+    assert "damaged" in owner.horus("decrypt", image, tmp_path / "out", status=4).err
+    assert list(tmp_path.iterdir()) == []
+    assert "not a Horus image" in owner.horus("decrypt", pool.create(), "-", status=1).err
+
+
+def test_a_client_decrypts_only_what_it_is_granted(pool, site):
+    image = site.format(pool.create(8 * MIB))
+    site.owner.write(image, 6 * MIB, b"data")
+    site.start_kds()
+    site.grant(image, "narrow", "--range", "0..4M").horus("decrypt", image, "-", status=3)
+    assert site.grant(image, "wide").horus("decrypt", image, "-").data.strip(b"\0") == b"data"

@@ -1,0 +1,1 @@
+horus_unit_test(chunks horus_ops)

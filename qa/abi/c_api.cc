@@ -1,7 +1,7 @@
 #include <dlfcn.h>
 
 #include <array>
-#include <vector>
+#include <atomic>
 
 #include "fixture.h"
 
@@ -139,6 +139,41 @@ TEST_P(CApi, MetadataPagesAreFullAndShowOnlyTheCallersKeys) {
   EXPECT_EQ(rbd_metadata_get(image, "horus.header", values.data(), &value_bytes), -ENOENT);
   EXPECT_EQ(rbd_metadata_set(image, "horus.header", "x"), -EPERM);
   EXPECT_EQ(rbd_metadata_remove(image, "horus.header"), -EPERM);
+}
+
+TEST_P(CApi, AnUpdateWatcherSeesTheNewLogicalSize) {
+  struct Watch {
+    rbd_image_t image;
+    std::atomic<uint64_t> size = 0;
+  } watch{image};
+  const auto on_update = [](void* argument) {
+    auto& seen = *static_cast<Watch*>(argument);
+    uint64_t size = 0;
+    EXPECT_EQ(rbd_get_size(seen.image, &size), 0);
+    seen.size = size;
+    seen.size.notify_one();
+  };
+  uint64_t handle = 0;
+  ASSERT_EQ(rbd_update_watch(image, &handle, on_update, &watch), 0);
+  rbd_image_t admin = nullptr;
+  ASSERT_EQ(rbd_open(ioctx(), name.c_str(), &admin, nullptr), 0);
+  ASSERT_EQ(rbd_resize(admin, 30 * kMiB + 1), 0);
+  watch.size.wait(0);
+  watch.size.wait(kImageBytes);
+  EXPECT_EQ(watch.size, 30 * kMiB + 1);
+  write(30 * kMiB, "x");
+  EXPECT_EQ(rbd_update_unwatch(image, handle), 0);
+  EXPECT_EQ(rbd_close(admin), 0);
+}
+
+// As rbd-nbd --exclusive does.
+TEST_P(CApi, TheCallerMayManageTheExclusiveLock) {
+  ASSERT_EQ(rbd_lock_acquire(image, RBD_LOCK_MODE_EXCLUSIVE), 0);
+  write(5, "locked");
+  ASSERT_EQ(rbd_invalidate_cache(image), 0);
+  ASSERT_EQ(rbd_lock_release(image), 0);
+  EXPECT_EQ(rbd_write(image, 5, 1, "x"), -EROFS);
+  EXPECT_EQ(read(5, 6), "locked");
 }
 
 // Looked up at run time, since Ceph 16's headers lack them.

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstdlib>
 #include <cstring>
 
 #include "fixture.h"
@@ -37,6 +38,15 @@ TEST_P(Formatting, TurnsTheHandleIntoAHorusOneOfTheSameSize) {
   reopen();  // without keys
   char byte = 0;
   EXPECT_EQ(rbd_read(image, 0, 1, &byte), -EACCES);
+}
+
+TEST_P(Formatting, OpensAHandleThatWasRefusedAsPlain) {
+  setenv("HORUS_REQUIRE", "1", 1);
+  reopen();
+  EXPECT_EQ(rbd_write(image, 0, 1, "x"), -EACCES);
+  EXPECT_EQ(format(image, horus_options(Kind::gcm)), 0);
+  unsetenv("HORUS_REQUIRE");
+  EXPECT_EQ(rbd_write(image, 0, 1, "x"), 1);
 }
 
 TEST_P(Formatting, BadOptionsChangeNothing) {

@@ -130,6 +130,16 @@ def test_an_erased_image_can_still_be_cleared_away(pool, owner, tools):
     tools.run("/usr/bin/rbd", "rm", image)
 
 
+def test_a_long_listing_opens_images_of_every_kind_at_once(new_pool, owner, tools):
+    pool = new_pool()
+    sizes = {pool.create(3 * MIB).name: 3 * MIB}
+    sizes |= {owner.format(pool.create(size)).name: size for size in (MIB, 5 * MIB + 1)}
+    for user in owner, tools:
+        result = user.run("/usr/bin/rbd", "ls", "-l", "--format=json", pool)
+        assert {row["image"]: row["size"] for row in result.json()} == sizes
+        assert result.err == ""
+
+
 def test_plain_images_start_no_thread(pool, tools):
     image = pool.create()
 

@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "librbd-horus/client/settings.h"
+#include "librbd-horus/rbd/growing_buffer.h"
 #include "librbd-horus/rbd/real.h"
 
 namespace horus::plugin {
@@ -37,13 +38,7 @@ Status load_configured_keys(Volume& volume, const ImageName& name) {
     volume.explain_missing_keys(settings.error());
     return {};
   }
-  if (!settings->has_credentials()) {
-    volume.explain_missing_keys(
-        fail(ErrorKind::denied,
-             "no credentials for this Horus image; set HORUS_PASSPHRASE_FILE, HORUS_IDENTITY or "
-             "HORUS_TICKET_FILE, or point HORUS_CONF at client settings"));
-    return {};
-  }
+  if (!settings->has_credentials()) return {};
   Status loaded = volume.load_keys(*settings);
   return !loaded && loaded.error().kind == ErrorKind::unavailable ? std::move(loaded) : Status();
 }
@@ -68,10 +63,9 @@ Result<std::unique_ptr<Disk>> make_disk(void* handle, const Opened& opened, bool
 }  // namespace
 
 ImageName name_of(const Pool& pool, void* handle) {
-  std::string name(RBD_MAX_IMAGE_NAME_SIZE, '\0');
-  size_t size = name.size();
-  while (HORUS_REAL(rbd_get_name)(handle, name.data(), &size) == -ERANGE) name.resize(size);
-  name.resize(std::min(name.size(), name.find('\0')));
+  std::string name;
+  call_for_text(
+      name, [&](char* text, size_t* size) { return HORUS_REAL(rbd_get_name)(handle, text, size); });
   return {pool.name(), pool.rados_namespace(), name};
 }
 

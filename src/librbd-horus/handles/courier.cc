@@ -38,12 +38,21 @@ void Courier::deliver(Parcel parcel, int64_t result) {
   if (--expected_.at(generation) == 0) progress_.notify_all();
 
   if (draining_) return;
-  if (!InsideCall::now()) {
+  if (InsideCall::now() && start_thread()) {
+    work_.notify_one();
+  } else {
     drain(lock);
-    return;
   }
-  if (!thread_.joinable()) thread_ = std::thread(&Courier::serve, this);
-  work_.notify_one();
+}
+
+// With no thread to be had, a callback that comes too early is better than one that never comes.
+bool Courier::start_thread() {
+  try {
+    if (!thread_.joinable()) thread_ = std::thread(&Courier::serve, this);
+    return true;
+  } catch (const std::system_error&) {
+    return false;
+  }
 }
 
 void Courier::drain(std::unique_lock<std::mutex>& lock) {

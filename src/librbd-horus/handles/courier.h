@@ -50,6 +50,7 @@ class Courier {
     int64_t result = 0;
   };
 
+  bool start_thread();
   void drain(std::unique_lock<std::mutex>& lock);
   void raise_event(void* handle);
   void serve();

@@ -67,12 +67,16 @@ int Disk::submit(const Request& request, void* completion,
     auto claimed = Completion::claim(completion);
     if (!claimed) return reject_completion();
     // librbd raises no event for a compare-and-write.
-    auto parcel = courier_.expect(std::move(claimed), request.op != Op::compare_and_write);
-    volume_->io().submit(request, [this, parcel = std::move(parcel), reads = request.op == Op::read,
-                                   prepare = std::move(before_callback)](int64_t result) mutable {
-      if (prepare) prepare(result);
-      courier_.deliver(std::move(parcel), reads ? result : std::min<int64_t>(result, 0));
-    });
+    const auto parcel = courier_.expect(std::move(claimed), request.op != Op::compare_and_write);
+    try {
+      volume_->io().submit(request, [this, parcel, reads = request.op == Op::read,
+                                     prepare = std::move(before_callback)](int64_t result) {
+        if (prepare) prepare(result);
+        courier_.deliver(parcel, reads ? result : std::min<int64_t>(result, 0));
+      });
+    } catch (const std::exception& exception) {
+      courier_.deliver(parcel, plugin::report(exception));
+    }
     return 0;
   });
 }

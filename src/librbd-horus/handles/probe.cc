@@ -5,11 +5,10 @@
 
 #include <array>
 #include <cerrno>
-#include <condition_variable>
-#include <mutex>
 
 #include "common/header/header.h"
 #include "librbd-horus/handles/boundary.h"
+#include "librbd-horus/io/awaited.h"
 #include "librbd-horus/rbd/real.h"
 
 namespace horus::plugin {
@@ -158,16 +157,13 @@ void probe_image(const Pool& pool, void* handle, std::function<void(Result<Probe
 }
 
 Result<Probed> probe_image(const Pool& pool, void* handle) {
-  std::mutex mutex;
-  std::condition_variable answered;
+  Awaited answered;
   std::optional<Result<Probed>> answer;
   probe_image(pool, handle, [&](Result<Probed> found) {
-    const std::lock_guard lock(mutex);
     answer = std::move(found);
-    answered.notify_one();
+    answered.set(0);
   });
-  std::unique_lock lock(mutex);
-  while (!answer) answered.wait(lock);
+  answered.wait();
   return std::move(*answer);
 }
 

@@ -123,7 +123,7 @@ class FakeRoster final : public Roster, public Clock {
   Status call(const std::function<Status()>& action) {
     world_.travel(process_);
     if (process_.ended || process_.blocklisted_in != 0) return os_failure(ESHUTDOWN, "cut off");
-    const Status status = action();
+    Status status = action();
     world_.travel(process_);
     if (process_.ended || (lossy && world_.one_in(60))) return os_failure(ETIMEDOUT, "no reply");
     return status;

@@ -83,10 +83,7 @@ Status strike_swept(HeaderStore& store, Owner& owner, const SignedHeader& begun,
 
 // A request fails with an errno alone, and the volume knows why.
 Error explain(const Error& failure, const Volume& volume, bool fence) {
-  if (failure.os_error == ESHUTDOWN) {
-    return fail(ErrorKind::busy,
-                "this command stood still for so long that a writer blocklisted it; run it again");
-  }
+  if (failure.os_error == ESHUTDOWN) return failure;
   const std::optional<Error> refusal = volume.last_refusal();
   if (refusal && refusal->kind == ErrorKind::busy && !fence) {
     return fail(ErrorKind::busy, "{}; try again, or blocklist it with --fence", refusal->message);
@@ -121,6 +118,25 @@ Result<SweepOutcome> sweep_image(StoredImage& writable, Owner& owner, const Sign
   return outcome;
 }
 
+Result<uint64_t> switch_and_sweep(const StoredImage& image, Owner& owner,
+                                  const SignedHeader& header, const FinishOptions& options) {
+  HORUS_TRY(wait_for_writers(image, header, options.wait));
+  if (header->sweeps.empty()) return 0;
+
+  StoredImage writable =
+      HORUS_TRY(StoredImage::open_by_id(image.pool(), image.id(), OpenMode::read_write));
+  const SweepOutcome outcome = HORUS_TRY(sweep_image(writable, owner, header, options));
+  HORUS_TRY(writable.close());
+  if (!outcome.damaged.empty()) {
+    return fail(ErrorKind::corrupt,
+                "damaged blocks within {} are still under the old keys, and all others are done; "
+                "'rbd-horus verify' lists them. Overwrite or discard them, and run this again",
+                format_coverage(outcome.damaged.to_coverage()));
+  }
+  HORUS_TRY(strike_swept(image.header_store(), owner, header, kMaxImageBytes));
+  return outcome.rewritten_bytes;
+}
+
 }  // namespace
 
 void record_sweep(Draft& draft, const Coverage& coverage) {
@@ -145,21 +161,10 @@ Coverage unswept(const Header& header) {
 
 Result<uint64_t> finish_sweeps(const StoredImage& image, Owner& owner, const SignedHeader& header,
                                const FinishOptions& options) {
-  HORUS_TRY(wait_for_writers(image, header, options.wait));
-  if (header->sweeps.empty()) return 0;
-
-  StoredImage writable =
-      HORUS_TRY(StoredImage::open_by_id(image.pool(), image.id(), OpenMode::read_write));
-  const SweepOutcome outcome = HORUS_TRY(sweep_image(writable, owner, header, options));
-  HORUS_TRY(writable.close());
-  if (!outcome.damaged.empty()) {
-    return fail(ErrorKind::corrupt,
-                "damaged blocks within {} are still under the old keys, and all others are done; "
-                "'rbd-horus verify' lists them. Overwrite or discard them, and run this again",
-                format_coverage(outcome.damaged.to_coverage()));
-  }
-  HORUS_TRY(strike_swept(image.header_store(), owner, header, kMaxImageBytes));
-  return outcome.rewritten_bytes;
+  Result<uint64_t> rewritten = switch_and_sweep(image, owner, header, options);
+  if (rewritten || rewritten.error().os_error != ESHUTDOWN) return rewritten;
+  return fail(ErrorKind::busy,
+              "this command stood still for so long that a writer blocklisted it; run it again");
 }
 
 }  // namespace horus

@@ -95,7 +95,7 @@ Status KeyKeeper::look() {
 }
 
 Status KeyKeeper::reopen() {
-  const Status opened = open_current(*supply_.source);
+  Status opened = open_current(*supply_.source);
   if (opened || opened.error().kind != ErrorKind::denied || !supply_.renew) return opened;
   // A passphrase that was changed may have been changed in its file too.
   auto renewed = supply_.renew();
@@ -108,7 +108,7 @@ Status KeyKeeper::reopen() {
 Status KeyKeeper::open_current(KeySource& source) {
   for (int retries = 0;; ++retries) {
     if (const auto& fault = headers_.fault()) return *fault;
-    const Status opened = open_latest(source);
+    Status opened = open_latest(source);
     if (opened || !is_stale_header(opened.error()) || retries == kMostStaleRetries) return opened;
     HORUS_TRY(look());
   }

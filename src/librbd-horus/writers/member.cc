@@ -110,7 +110,7 @@ Status Member::publish(const Claims& claims, const Wish& wish) {
   if (!in_doubt_ && claims == record_.claims && shown == record_.wish) return {};
   record_.claims = claims;
   record_.wish = shown;
-  const Status stored = roster_.put(record_, Roster::Put::update);
+  Status stored = roster_.put(record_, Roster::Put::update);
   in_doubt_ = !stored;
   if (!stored && stored.error().kind == ErrorKind::not_found) return lose_place(stored.error());
   return stored;

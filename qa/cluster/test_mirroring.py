@@ -12,7 +12,7 @@ def peer(first, second, token):
     for cluster, name in (first, "first"), (second, "second"):
         cluster.rbd("mirror", "pool", "enable", "rbd", "image", "--site-name", name)
     token.write_text(first.rbd("mirror", "pool", "peer", "bootstrap", "create", "rbd").out)
-    second.rbd("mirror", "pool", "peer", "bootstrap", "import", "--direction=rx-only", "rbd", token)
+    second.rbd("mirror", "pool", "peer", "bootstrap", "import", "rbd", token)
 
 
 def mirror(first, second, image):

@@ -198,14 +198,14 @@ Result<bool> CephStore::change(const ImageName& near, const std::string& object,
 Result<bool> CephStore::create(const ImageName& near, const std::string& object, ByteView data) {
   return change(near, object, EEXIST, [&](rados_write_op_t operation) {
     rados_write_op_create(operation, LIBRADOS_CREATE_EXCLUSIVE, nullptr);
-    rados_write_op_write_full(operation, text_of(data).data(), data.size());
+    rados_write_op_write_full(operation, reinterpret_cast<const char*>(data.data()), data.size());
   });
 }
 
 Status CephStore::replace(const ImageName& near, const std::string& object, ByteView data) {
   HORUS_TRY(change(near, object, ENOENT, [&](rados_write_op_t operation) {
     rados_write_op_assert_exists(operation);
-    rados_write_op_write_full(operation, text_of(data).data(), data.size());
+    rados_write_op_write_full(operation, reinterpret_cast<const char*>(data.data()), data.size());
   }));
   return {};
 }

@@ -244,3 +244,13 @@ QUICK = [kill_tool, kill_writer, pause_tool, pause_writer]
 )
 def test_no_mishap_loses_a_write(owner, pool, passphrase_file, tmp_path, shared, mishaps):
     run_with_mishaps(owner, pool, passphrase_file, tmp_path, shared, mishaps)
+
+
+def test_a_client_that_keeps_the_exclusive_lock_leaves_the_rekey_unfinished(owner, pool):
+    image = owner.format(pool.create())
+    with owner.open(image) as disk:
+        disk.client.run(f"{disk.variable}.lock_acquire(rbd.RBD_LOCK_MODE_EXCLUSIVE)")
+        disk.write(DATA, 0)
+        assert "exclusive lock" in owner.horus("rekey", image, status=6).err
+        disk.write(DATA[:MIB], 0)
+    assert rekey(owner, image)["rewritten"] == 3 * MIB + BLOCK

@@ -88,7 +88,8 @@ Error explain(const Error& failure, const Volume& volume, bool fence) {
   if (refusal && refusal->kind == ErrorKind::busy && !fence) {
     return fail(ErrorKind::busy, "{}; try again, or blocklist it with --fence", refusal->message);
   }
-  if (!refusal && failure.os_error == EROFS) {
+  // The volume's own reason for EROFS is a striping that would tear blocks.
+  if (failure.os_error == EROFS && (!refusal || refusal->kind != ErrorKind::unsupported)) {
     return fail(ErrorKind::busy,
                 "a client keeps the image's exclusive lock to itself, as 'rbd-nbd --exclusive' "
                 "does; run this again when it has closed the image");

@@ -99,7 +99,7 @@ def test_erase(pool, owner):
 
 @pytest.mark.slow
 def test_clone(pool, owner):
-    for point in count(FIRST, 3):
+    for point in count(FIRST, 7):
         parent, clone = owner.format(pool.create(MIB)), pool.image()
         owner.write(parent, 0, b"data")
         base = parent.snap("base")

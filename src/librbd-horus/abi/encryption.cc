@@ -142,7 +142,7 @@ Status format_handle(rbd_image_t image, const Opened& opened, const Spec& spec) 
     }
     return header.error();
   }
-  auto disk = HORUS_TRY(Disk::open(opened.pool, image, std::move(*header), opened.mode, false));
+  auto disk = HORUS_TRY(Disk::open(opened.pool, image, *header, opened.mode, false));
   Status loaded = owner.passphrase ? disk->load_passphrase(std::move(*owner.passphrase))
                                    : disk->volume()->load_keys(std::move(owner));
   remember_handle(image, opened, std::move(disk));

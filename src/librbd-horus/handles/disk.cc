@@ -25,13 +25,13 @@ int reject_completion() {
 
 }  // namespace
 
-Result<std::unique_ptr<Disk>> Disk::open(const Pool& pool, void* handle, SignedHeader header,
+Result<std::unique_ptr<Disk>> Disk::open(const Pool& pool, void* handle, const SignedHeader& header,
                                          OpenMode mode, bool at_snapshot) {
   StoredImage image = HORUS_TRY(StoredImage::borrow(pool, handle));
   std::unique_ptr<Disk> disk(new Disk(std::move(image)));
   disk->thins_zero_patterns_ = !option_is_false(pool, "rbd_discard_on_zeroed_write_same");
   disk->volume_ = HORUS_TRY(
-      Volume::open(*disk->image_, std::move(header),
+      Volume::open(*disk->image_, header,
                    {.mode = mode, .at_snapshot = at_snapshot, .adopt = adopt_if_never_served}));
   return disk;
 }

@@ -15,8 +15,9 @@ namespace horus::plugin {
 // fail. Results are librbd's: a count, or a negative errno whose cause is already logged.
 class Disk {
  public:
-  static Result<std::unique_ptr<Disk>> open(const Pool& pool, void* handle, SignedHeader header,
-                                            OpenMode mode, bool at_snapshot);
+  static Result<std::unique_ptr<Disk>> open(const Pool& pool, void* handle,
+                                            const SignedHeader& header, OpenMode mode,
+                                            bool at_snapshot);
   explicit Disk(Error refusal) : refusal_(std::move(refusal)) {}
 
   // Null if data calls are refused.

@@ -52,7 +52,7 @@ def test_an_export_is_enough(pool, other_pool, owner, cipher, tmp_path):
         pool.cluster.rbd("import", file, restored)
         with pytest.raises(ClientError):
             tools.read(restored)
-        tools.horus("header", "restore", restored)
+        assert f"keys of {image}" in tools.horus("header", "restore", restored).err
         assert tools.read(restored) == data
 
 
@@ -183,6 +183,29 @@ def test_an_old_backup_brings_back_no_removed_lockbox(pool, owner, tmp_path, now
     assert owner.read(image, 0, 5) == b"later"
 
 
+def test_no_change_builds_on_a_header_that_was_put_back(pool, owner):
+    image = owner.format(pool.create(SIZE))
+    older = image.header()
+    rekey(owner, image)
+    owner.write(image, 0, b"later")
+    image.set_header(older)
+    before = fingerprint(image)
+    assert "header restore" in owner.horus("rekey", image, status=4).err
+    assert fingerprint(image) == before
+    owner.horus("header", "restore", image)
+    assert owner.read(image, 0, 5) == b"later"
+
+
+def test_restoring_a_header_that_was_put_back_leaves_its_write_tree(pool, site):
+    image = site.format(pool.create(SIZE), "--no-rescue-copy")
+    site.owner.horus("grant", image, "leaver")
+    older, known = image.header(), trees(image)
+    site.owner.horus("revoke", image, "leaver")
+    image.set_header(older)
+    assert "leaver" in site.owner.horus("header", "restore", image).err
+    assert Header.parse(image.header()).trees[-1].id not in known
+
+
 def test_force_falls_back_on_an_old_passphrase(pool, owner, tmp_path):
     image, backup = owner.format(pool.create(SIZE), "--cipher", XTS), tmp_path / "header"
     owner.write(image, 0, b"data")
@@ -204,7 +227,7 @@ def test_a_backup_brings_back_a_pruned_tree(pool, owner, tmp_path):
     backup.write_bytes((backup.read_text() + "\n").replace("\n", "\r\n").encode("utf-16"))
     owner.horus("header", "restore", image, backup)
     assert first.isdisjoint(second)
-    assert trees(image) == first | second
+    assert trees(image) > first | second
 
 
 @pytest.mark.parametrize("now", ["whole", "stripped", "plain"])

@@ -51,6 +51,19 @@ Status follow_with_rescue_copy(const StoredImage& image, const Header& before,
       image, [&](const StoredImage& writable) { return replace_rescue_copy(writable, after); });
 }
 
+// Changing a header that was put back would raise its sequence number past the rescue copy's, and
+// that may be the last place with a newer tree's root.
+Status check_not_put_back(const SignedHeader& header, const std::optional<SignedHeader>& copy) {
+  if (!copy || (*copy)->rbd_id != header->rbd_id ||
+      !rescue_is_ahead(copy->fields(), header.fields())) {
+    return {};
+  }
+  return fail(ErrorKind::corrupt,
+              "the header is older than its rescue copy, and lacks some of its trees; run "
+              "`rbd-horus header restore {}` first",
+              header->image.spec());
+}
+
 void warn_unless(const Status& status, const StoredImage& image, std::string_view what) {
   if (!status) log::warning("{}: {}: {}", image.name().spec(), what, status.error().message);
 }
@@ -72,10 +85,13 @@ Result<Changed> change_image(const StoredImage& image, Owner& owner, const Heade
   // Checked before any passphrase is tried, and again for each header that the swap may replace.
   HORUS_TRY(check_usable(HORUS_TRY(load_header(image.header_store())), image, foreign));
   HORUS_TRY(check_changeable(image));
+  // Read before the header that it is compared with, since it is written after it.
+  const std::optional<SignedHeader> copy = HORUS_TRY(read_rescue_copy(image.blocks()));
 
   Header before;
   const auto checked_edit = [&](const SignedHeader& current, Draft& draft) -> Status {
     HORUS_TRY(check_usable(current, image, foreign));
+    HORUS_TRY(check_not_put_back(current, copy));
     before = current.fields();
     // A promoted mirror has the name but not the snapshot ids that the trees refer to.
     if (foreign == Foreign::refuse && current->rbd_id != image.rbd_id()) {

@@ -31,6 +31,14 @@ std::vector<std::string> clients_of(const Policy& policy) {
   return {names.begin(), names.end()};
 }
 
+std::string name_some(std::vector<std::string> clients) {
+  if (clients.size() > kClientsNamed) {
+    clients[kClientsNamed] = fmt::format("{} more", clients.size() - kClientsNamed);
+    clients.resize(kClientsNamed + 1);
+  }
+  return join(clients, ", ");
+}
+
 // One try at putting a header together.
 class Restoration {
  public:
@@ -49,6 +57,7 @@ class Restoration {
     if (options_->drop_grants) draft.policy().end("*", unix_now());
     std::vector<std::string> clients = clients_of(draft.contents().policy);
     HORUS_TRY(check_confirmed(clients));
+    warn_of_doubts(clients);
 
     draft.fields().sequence = std::max(newest_sequence_, sequence_floor());
     HORUS_TRY(endorse_if_owner(draft, owner_->credentials()));
@@ -164,33 +173,46 @@ class Restoration {
     return {};
   }
 
-  // The copy's write tree may since have been left to a clone, or to a revoked client.
+  // The write tree may since have been left to a clone, or to a revoked client. That holds for the
+  // stored header too: it may be an older one that was put back.
   Status leave_lost_past(Draft& draft) const {
     const Header& header = draft.fields();
-    if (base_->place == Place::metadata || header.cipher != Cipher::gcm) return {};
-    if (header.trees.size() < kMaxTrees) {
+    if (header.cipher == Cipher::gcm && header.trees.size() < kMaxTrees) {
       HORUS_TRY(draft.add_tree(HORUS_TRY(image_->newest_snapshot())));
     }
     return {};
   }
 
-  [[nodiscard]] Status check_confirmed(std::vector<std::string> clients) const {
+  // Only the owner can tell a backup from a planted header, or the newest from one put back.
+  void warn_of_doubts(const std::vector<std::string>& clients) {
+    const ImageName& origin = base_->header->image;
+    if (origin != image_->name() || !borrowed_from_.empty()) {
+      warnings_.push_back(fmt::format(
+          "the image now has keys of {}, and a grant here opens them. If it is no backup or copy "
+          "of that image, grant nothing and write nothing",
+          origin != image_->name() ? origin.spec() : borrowed_from_));
+    }
+    if (base_->place == Place::metadata && !clients.empty()) {
+      warnings_.push_back(fmt::format(
+          "if an older header had been put back, so were its lockboxes and grants; check the "
+          "list, and these clients: {}",
+          name_some(clients)));
+    }
+  }
+
+  [[nodiscard]] Status check_confirmed(const std::vector<std::string>& clients) const {
     if (options_->confirmed) return {};
     if (is_erased_header(sources_->stored)) {
       return fail(ErrorKind::invalid, "the image was erased; add --yes to undo that from {}",
                   base_->name);
     }
     if (clients.empty() || (base_->place == Place::metadata && borrowed_from_.empty())) return {};
-    if (clients.size() > kClientsNamed) {
-      clients[kClientsNamed] = fmt::format("{} more", clients.size() - kClientsNamed);
-      clients.resize(kClientsNamed + 1);
-    }
     const std::string risk =
         borrowed_from_.empty()
             ? fmt::format("{} has grants that may have been dropped since", base_->name)
             : fmt::format("the grants would also cover keys of {}", borrowed_from_);
     return fail(ErrorKind::invalid, "{}: {}. Add --yes to keep them, or --drop-grants", risk,
-                join(clients, ", "));
+                name_some(clients));
   }
 
   const StoredImage* image_;

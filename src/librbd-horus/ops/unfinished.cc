@@ -51,7 +51,6 @@ Result<NewHeader> make_first_header(const OwnerCredentials& owner, const FormatO
   const LayoutFields layout = HORUS_TRY(Layout::choose(options.cipher, striping));
   NewHeader first{Draft::create({}, {}, options.cipher, layout, options.tree)};
   first.draft.fields().rescue_copy = options.rescue_copy;
-  if (earlier != nullptr) first.draft.fields().sequence = earlier->fields().sequence;
 
   Recipients recipients = recipients_of(owner, options);
   if (const std::string& path = options.recovery_key_file; !path.empty()) {

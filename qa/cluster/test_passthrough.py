@@ -81,7 +81,8 @@ def test_luks_made_by_qemu_reads_the_same(tools, pool, tmp_path):
                 source, "16M")  # fmt: skip
     image, twin = pool.image(), pool.image()
     for each in image, twin:
-        pool.cluster.rbd("import", source, each)
+        # Ceph 18 wants the data to start at an object, and QEMU aligns it only to 4 KiB.
+        pool.cluster.rbd("import", "--object-size", "4K", source, each)
     seen = exercise(tools.client(), image, luks=0)
     assert seen == exercise(tools.client(plugin=False), twin, luks=0)
     assert SECRET * 10 in seen[4]

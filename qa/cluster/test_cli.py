@@ -12,7 +12,7 @@ import termios
 
 import pytest
 
-from rig import BUILD, MIB, free_port, run
+from rig import BUILD, MIB, ROOT, free_port, run
 from rig.process import DEADLINE, environment
 
 TOOL = BUILD / "bin/rbd-horus"
@@ -37,6 +37,11 @@ def test_every_verb_has_help_with_examples_that_parse():
             words = shlex.split(re.split(r" [|<>#] ", example.split("rbd-horus ", 1)[1])[0])
             # The first unknown option is the one reported, and nothing is run.
             assert "unknown option '--last'" in run(TOOL, *words, "--last", status=2).err, example
+
+
+def test_the_manual_follows_the_table_of_verbs():
+    same = (ROOT / "docs/verbs.md").read_text() == run(TOOL, "manual", "markdown").out
+    assert same, "run: build/bin/rbd-horus manual markdown > docs/verbs.md"
 
 
 def test_mistakes_get_a_suggestion():

@@ -89,7 +89,7 @@ TEST(Report, JsonHasExactNumbers) {
 }
 
 TEST(Report, NamesStayText) {
-  const Value name = "a\x1b[2J\n\u009b\u202e\xff";
+  const Value name = "a\x1b[2J\n\u009b\u202e\u202c\xff";
   for (const std::string& text : {name.to_text(), name.to_json()}) {
     const std::string line = text.substr(0, text.size() - 1);
     EXPECT_EQ(line, printable(line));

@@ -48,11 +48,12 @@ Error PemBlock::fault(std::string_view cause) const {
 Result<std::vector<PemBlock>> parse_pem(std::string_view text) {
   std::vector<PemBlock> blocks;
   size_t line = 1;
-  const char* counted = text.data();
+  std::string_view uncounted = text;
   for (size_t begin = text.find(kBegin); begin != std::string_view::npos;
        begin = text.find(kBegin)) {
     text.remove_prefix(begin + kBegin.size());
-    line += std::count(std::exchange(counted, text.data()), text.data(), '\n');
+    line += std::ranges::count(uncounted.substr(0, uncounted.size() - text.size()), '\n');
+    uncounted = text;
     PemBlock& block = blocks.emplace_back(PemBlock{.line = line});
     if (blocks.size() > kMaxBlocks) return block.fault("the limit is 1024 blocks in a file");
     HORUS_TRY(take_block(text, block));

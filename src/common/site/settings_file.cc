@@ -7,6 +7,7 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
+#include <map>
 
 #include "common/base/file.h"
 #include "common/base/text.h"
@@ -45,6 +46,7 @@ struct Section::File {
   std::string path;
   toml::table root;
   std::vector<Table> tables;
+  std::map<const toml::table*, size_t> places;  // in `tables`
   std::optional<Error> fault;
   std::optional<Error> missing;  // reported last, since a misspelt key is also a missing one
 
@@ -54,10 +56,9 @@ struct Section::File {
   }
 
   size_t open(const toml::table* values) {
-    const auto known = std::ranges::find(tables, values, &Table::values);
-    if (known != tables.end()) return known - tables.begin();
-    tables.push_back({values, {}});
-    return tables.size() - 1;
+    const auto [place, is_new] = places.try_emplace(values, tables.size());
+    if (is_new) tables.push_back({values, {}});
+    return place->second;
   }
 
   [[nodiscard]] Error about(size_t table, std::string_view key, std::string_view cause) const {

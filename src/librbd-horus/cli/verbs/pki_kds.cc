@@ -30,7 +30,7 @@ Status rotate(Call& call) {
   call.say(fmt::format("  2. rbd-horus lockbox replace --all POOL --old-kds-key {} --kds-key {}",
                        old, folder.path("kds.pub")));
   call.say(fmt::format("  3. rbd-horus list POOL --kds-key {}    # any stragglers", old));
-  call.say(fmt::format("  4. rbd-horus pki retire-kds {} --yes", call.text("DIR")));
+  call.say(fmt::format("  4. rbd-horus pki retire-kds {} POOL --yes", call.text("DIR")));
   return {};
 }
 

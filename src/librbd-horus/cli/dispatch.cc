@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstdio>
 
+#include "common/base/exit_status.h"
 #include "common/base/text.h"
 #include "common/site/suggest.h"
 #include "librbd-horus/cli/help.h"

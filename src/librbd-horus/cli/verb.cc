@@ -68,24 +68,4 @@ std::vector<Parameter> shared_options(const Verb& verb) {
   return options;
 }
 
-int exit_status(ErrorKind kind) {
-  switch (kind) {
-    case ErrorKind::invalid:
-      return 2;
-    case ErrorKind::denied:
-      return 3;
-    case ErrorKind::corrupt:
-      return 4;
-    case ErrorKind::unavailable:
-      return 5;
-    case ErrorKind::busy:
-      return 6;
-    case ErrorKind::unsupported:
-    case ErrorKind::not_found:
-    case ErrorKind::io:
-      break;
-  }
-  return 1;
-}
-
 }  // namespace horus::cli

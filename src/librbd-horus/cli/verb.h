@@ -75,8 +75,4 @@ std::vector<Verb> all_verbs();
 // The shared options that `verb` takes and does not hide.
 std::vector<Parameter> shared_options(const Verb& verb);
 
-// invalid is 2, denied 3, corrupt 4, unavailable 5, busy 6, and the others 1. So use `invalid`
-// for what the user typed wrongly, and `unsupported` or `io` for an image in the wrong state.
-int exit_status(ErrorKind kind);
-
 }  // namespace horus::cli

@@ -1,11 +1,5 @@
 #include "common/site/settings_file.h"
 
-#define TOML_ENABLE_FORMATTERS 0
-// Some of toml++'s assertions can be tripped by bad input, which its parser then reports anyway.
-#define TOML_ASSERT(condition) static_cast<void>(0)
-#undef NDEBUG
-#include <toml++/toml.h>
-
 #include <algorithm>
 #include <map>
 
@@ -14,6 +8,7 @@
 #include "common/base/units.h"
 #include "common/site/paths.h"
 #include "common/site/suggest.h"
+#include "common/site/toml.h"
 
 namespace horus {
 namespace {

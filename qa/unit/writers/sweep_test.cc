@@ -102,6 +102,14 @@ TEST(Sweep, HoldsItsRateAndSavesItsPlaceAsItGoes) {
   EXPECT_TRUE(std::ranges::is_sorted(image.checkpoints));
 }
 
+TEST(Sweep, APieceThatAShrinkCutIsNotDone) {
+  FakeImage image;
+  image.failing = {9 * kMiB, 9 * kMiB + kBlockBytes};
+  image.failure = EINVAL;
+  EXPECT_EQ(image.sweep(Coverage(kWholeImage), 100 * kMiB).error().kind, ErrorKind::busy);
+  EXPECT_EQ(image.checkpoints, std::vector{8 * kMiB});
+}
+
 TEST(Sweep, GoesOnPastDamageButNeverCallsItDone) {
   FakeImage image;
   image.failing = {9 * kMiB, 9 * kMiB + kBlockBytes};

@@ -177,7 +177,12 @@ VolumeGate::Check VolumeGate::begin_check() {
 
 bool VolumeGate::end_check(Check check, Terms terms) {
   const std::lock_guard lock(mutex_);
-  if (terms.coverage != terms_.coverage) logged_ungranted_ = false;
+  if (terms.coverage != terms_.coverage) {
+    logged_ungranted_ = false;
+    // The claims hold only against writers whose grants met the old one. Writes wait until the new
+    // one is registered.
+    ready_tree_ = 0;
+  }
   if (terms_.no_io && !terms.no_io) logged_.clear();
   terms_ = std::move(terms);
   checks_ended_ = check.number;

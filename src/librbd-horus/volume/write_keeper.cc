@@ -35,6 +35,7 @@ WriteKeeper::WriteKeeper(const StoredImage& image, VolumeGate& gate, DataPath& p
 
 bool WriteKeeper::join_if_needed(const Terms& terms) {
   if (member_.joined() || needs().claims.empty()) return false;
+  looked_since_joining_ = false;
   const Status joined = [&]() -> Status {
     return member_.join(to_hex(random_bytes(kIdBytes)), HORUS_TRY(roster_.identify(terms.client)));
   }();
@@ -53,6 +54,9 @@ void WriteKeeper::work(const Terms& terms, const SignedHeader* header, bool rung
 
 Status WriteKeeper::advance(const Terms& terms, const SignedHeader* header, bool rung) {
   if (terms.no_io || terms.no_writes || gate_.read_only() || header == nullptr) return leave();
+  // An owner who read the roster just before we joined counts on us to read the header after.
+  if (terms.unchecked && !looked_since_joining_) return *terms.unchecked;
+  looked_since_joining_ = true;
   HORUS_TRY(member_.take_up(terms.sequence, terms.write_tree, terms.coverage));
   if (!needs().claims.empty() && gate_.ready_tree() != terms.write_tree) {
     HORUS_TRY(prepare_tree(*header));

@@ -43,6 +43,7 @@ class WriteKeeper final : private Holder {
   RadosRoster roster_;
   Member member_;
 
+  bool looked_since_joining_ = false;
   uint64_t writes_flushed_ = 0;
   Millis work_at_ = Millis::max();
 };

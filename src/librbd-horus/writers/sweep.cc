@@ -120,8 +120,11 @@ class Sweeper {
       if (outcome_.damaged.ranges().size() < kMostDamagedRanges) outcome_.damaged.add(range);
       return {};
     }
-    // The image shrank.
-    if (result == -EINVAL) return {};
+    // Part of the piece may have outlived the shrink, so it is not done.
+    if (result == -EINVAL) {
+      return fail(ErrorKind::busy, "cannot rewrite {}, as when the image shrinks; run this again",
+                  format_range(range));
+    }
     if (result < 0) {
       return os_failure(static_cast<int>(result), "cannot rewrite " + format_range(range));
     }

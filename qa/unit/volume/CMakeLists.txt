@@ -1,0 +1,1 @@
+horus_unit_test(volume horus_volume)

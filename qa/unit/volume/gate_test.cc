@@ -1,0 +1,40 @@
+#include <gtest/gtest.h>
+
+#include "librbd-horus/volume/volume_gate.h"
+
+namespace horus {
+namespace {
+
+constexpr TreeId kTree = 7;
+
+Terms granted(Range range) {
+  return {.coverage = Coverage(range),
+          .write_tree = kTree,
+          .reads_until = Millis::max(),
+          .writes_until = Millis::max()};
+}
+
+Admission::Verdict ask_to_modify(VolumeGate& gate, uint64_t offset) {
+  Claim claim{.blocks = {offset, offset + kBlockBytes}, .access = Intent::modify};
+  return gate.admit(claim).verdict;
+}
+
+TEST(VolumeGate, OldClaimsDoNotCarryOverToAWiderGrant) {
+  const KeyRing ring(Cipher::gcm);
+  VolumeGate gate(ring, "rbd/disk", false);
+  gate.set_size(kGiB);
+  gate.end_check(gate.begin_check(), granted({0, kMiB}));
+  Claims claims;
+  claims.add_modify({0, kGiB});
+  gate.set_claims(claims);
+  gate.set_ready_tree(kTree);
+  gate.end_check(gate.begin_check(), granted({0, kMiB}));
+  EXPECT_EQ(ask_to_modify(gate, 0), Admission::Verdict::go);
+
+  gate.end_check(gate.begin_check(), granted({0, 2 * kMiB}));
+  EXPECT_EQ(ask_to_modify(gate, kMiB), Admission::Verdict::wait);
+  EXPECT_FALSE(gate.needs().claims.empty());
+}
+
+}  // namespace
+}  // namespace horus

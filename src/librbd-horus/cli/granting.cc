@@ -31,9 +31,9 @@ void warn_of_surprises(const StoredImage& image, const Header& header, const Pol
   const auto features = image.features();
   if (features && (*features & RBD_FEATURE_EXCLUSIVE_LOCK) != 0 && has_several_clients(policy)) {
     Call::warn(
-        fmt::format("{0} has the exclusive lock, so clients that write at the same time take "
-                    "slow turns; create such images with --image-shared, or run: rbd feature "
-                    "disable {0} object-map exclusive-lock",
+        fmt::format("{0} has the exclusive lock, which suits one writer at a time, such as a VM. "
+                    "If its clients write at once, create it with --image-shared, or run: rbd "
+                    "feature disable {0} object-map exclusive-lock",
                     spec));
   }
   for (const Grant& grant : policy.grants()) {

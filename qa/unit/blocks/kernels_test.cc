@@ -112,6 +112,7 @@ std::vector<greg_t> trace_of(const std::function<void()>& work) {
   };
   struct sigaction before{};
   sigaction(SIGTRAP, &record, &before);
+  wipe_stack<4096>();  // the padding of an argument comes from there
   asm volatile(
       "xor %%eax, %%eax; xor %%ecx, %%ecx; xor %%edx, %%edx; xor %%esi, %%esi; xor %%edi, %%edi\n"
       "xor %%r8, %%r8; xor %%r9, %%r9; xor %%r10, %%r10; xor %%r11, %%r11\n"

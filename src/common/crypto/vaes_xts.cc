@@ -31,6 +31,7 @@ HORUS_VAES_INLINE Vec shift_tweak(Vec tweak) {
 
 // The round keys of the equivalent inverse cipher.
 HORUS_VAES_INLINE void invert(Schedule& keys) {
+  reload_from_memory();  // or GCC 14 splits the lanes by way of general registers
   HORUS_UNROLL
   for (size_t round = 1; round < kRounds; ++round) {
     auto* key = reinterpret_cast<__m128i*>(&keys[round]);

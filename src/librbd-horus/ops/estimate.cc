@@ -33,7 +33,7 @@ class Rehearsal {
     }
   }
 
-  // The mean of the quicker three quarters, as the rest may have been interrupted.
+  // The mean, without those so far above the median that another process must have had the core.
   double seconds_a_request(bool seals) {
     std::vector<double> times;
     const Clock::time_point end = Clock::now() + kTimeEachWay;
@@ -45,7 +45,7 @@ class Rehearsal {
       times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
     }
     std::ranges::sort(times);
-    times.resize(times.size() * 3 / 4);
+    times.erase(std::ranges::upper_bound(times, 4 * times[times.size() / 2]), times.end());
     return std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(times.size());
   }
 

@@ -1,6 +1,7 @@
 """Runs parts of the benchmark. The report is made of every part that the output folder holds."""
 
 import argparse
+import io
 import json
 import os
 import platform
@@ -8,7 +9,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
 from rig import BUILD, run
@@ -84,7 +85,8 @@ def main() -> int:
     arguments.out.mkdir(parents=True, exist_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     failed = []
-    with ExitStack() as cleanup:
+    # The daemons print their logs as they end, which only a test wants.
+    with redirect_stdout(io.StringIO()), ExitStack() as cleanup:
         lab = Lab(arguments, cleanup)
         for name in arguments.parts or PARTS:
             result = arguments.out / f"{name}.json"

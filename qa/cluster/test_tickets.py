@@ -69,7 +69,7 @@ def test_a_job_keeps_its_ticket_across_nodes_and_renewals_until_revoked(site, im
     first = site.start_kds(0)
     path = tmp_path / "job.ticket"
     # As a shell script would, with the usual umask.
-    script = 'umask 022; "$0" ticket issue "$1" --range 0..4M --ttl 10m --name job > "$2"'
+    script = 'umask 022; "$0" ticket issue "$1" --range 0..4M --ttl 10m --job job > "$2"'
     site.owner.stock("sh", "-c", script, RBD_HORUS, image, path)
     job = holder(site, "node1", path)
     job.write(image, 0, b"result")
@@ -114,7 +114,7 @@ def test_each_rank_finds_its_own_ticket(site, image, tmp_path):
     site.start_kds(0)
     folder = tmp_path / "tickets"
     before = len(image.header())
-    issue(site, image, "--ranks", 64, "--chunk", "64K", "--name", "job", "--out", folder)
+    issue(site, image, "--ranks", 64, "--chunk", "64K", "--job", "job", "--out", folder)
     assert len(image.header()) - before < 400
     assert {path.stat().st_mode & 0o777 for path in folder.iterdir()} == {0o600}
 
@@ -156,7 +156,7 @@ def test_a_refused_issue_changes_nothing(site, image, tmp_path):
         ([*ranks, "--out", folder], "rank-2.ticket"),
         (ranks, "--out"),
         ([*ranks, "--range", "0..8M", "--out", tmp_path / "new"], "too few chunks"),
-        (["--name", "job-*"], r"no * or ?"),
+        (["--job", "job-*"], r"no * or ?"),
     ]:
         result = issue(site, image, *options, status=None)
         assert result.status != 0 and cause in result.err and not result.out

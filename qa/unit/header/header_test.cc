@@ -237,7 +237,7 @@ TEST_F(HeaderTest, TheTreeLimitPointsToRekeyAndPrune) {
   Draft draft = *with_identity(alice).open(header);
   while (draft.fields().trees.size() < kMaxTrees) ASSERT_TRUE(draft.add_tree(0).ok());
   EXPECT_EQ(open_as_kds(*draft.sign())->roots.size(), kMaxTrees);
-  EXPECT_TRUE(fails(draft.add_tree(0), ErrorKind::invalid, "prune"));
+  EXPECT_TRUE(fails(draft.add_tree(0), ErrorKind::unsupported, "prune"));
   EXPECT_TRUE(fails(new_draft(Cipher::xts).add_tree(0), ErrorKind::unsupported, "convert"));
 }
 

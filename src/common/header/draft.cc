@@ -32,9 +32,9 @@ void append_tree(Header& header, Contents& contents, TreeEntry tree) {
 }
 
 Error too_many_trees() {
-  return fail(ErrorKind::invalid,
-              "the image is at the limit of {} trees; run 'rbd-horus prune' to drop unused ones. "
-              "To free more, finish 'rbd-horus rekey' and remove old snapshots first",
+  return fail(ErrorKind::unsupported,
+              "the image is at the limit of {} trees; run 'rbd-horus prune'. If that frees none, "
+              "first remove old snapshots and run 'rbd-horus rekey' without --range",
               kMaxTrees);
 }
 

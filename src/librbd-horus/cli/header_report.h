@@ -9,6 +9,8 @@
 // The public parts of a header, as several verbs show them.
 namespace horus::cli {
 
+inline std::string tree_name(TreeId id) { return fmt::format("{:08x}", id); }
+
 Value lockbox_report(const Lockbox& lockbox);
 Value lockboxes_report(const Header& header);
 

@@ -29,13 +29,6 @@ bool can_resume(Draft& draft, const Coverage& coverage) {
          });
 }
 
-Error too_many_trees() {
-  return fail(ErrorKind::unsupported,
-              "the image is at the limit of {} trees; run 'rbd-horus prune'. If that frees none, "
-              "first remove old snapshots and run 'rbd-horus rekey' without --range",
-              kMaxTrees);
-}
-
 }  // namespace
 
 Status check_rekeyable(const Header& header) {
@@ -47,7 +40,6 @@ Status check_rekeyable(const Header& header) {
 }
 
 Status start_new_tree(const StoredImage& image, Draft& draft, const Coverage& coverage) {
-  if (draft.fields().trees.size() >= kMaxTrees) return too_many_trees();
   HORUS_TRY(draft.add_tree(HORUS_TRY(image.newest_snapshot())));
   record_sweep(draft, coverage);
   draft.policy().forget_ended_within(coverage);

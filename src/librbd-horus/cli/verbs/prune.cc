@@ -1,11 +1,10 @@
 #include "librbd-horus/ops/prune.h"
 
+#include "librbd-horus/cli/header_report.h"
 #include "librbd-horus/cli/target.h"
 
 namespace horus::cli {
 namespace {
-
-std::string tree_name(TreeId id) { return fmt::format("{:08x}", id); }
 
 Value report_of(const ImageName& image, const Pruned& pruned, bool dry_run) {
   Value dropped = Value::list();

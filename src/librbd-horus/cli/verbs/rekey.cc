@@ -1,4 +1,5 @@
 #include "librbd-horus/ops/rekey.h"
+#include "librbd-horus/cli/header_report.h"
 #include "librbd-horus/cli/sweeping.h"
 #include "librbd-horus/ops/change.h"
 
@@ -25,7 +26,7 @@ Status run(Call& call) {
   const Rekeyed done = HORUS_TRY(rekey_image(call, name).within(name.spec()));
   call.print(Value::object()
                  .set("image", name.spec())
-                 .set("tree", fmt::format("{:08x}", done.tree))
+                 .set("tree", tree_name(done.tree))
                  .set("resumed", done.resumed)
                  .set("rewritten", Value::size(done.rewritten_bytes)));
   return {};

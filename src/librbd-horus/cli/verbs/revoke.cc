@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "librbd-horus/cli/header_report.h"
 #include "librbd-horus/cli/sweeping.h"
 #include "librbd-horus/ops/change.h"
 #include "librbd-horus/ops/pool.h"
@@ -34,7 +35,7 @@ Result<Value> finish(const Call& call, const Pool& pool, Begun& begun, FinishOpt
   return Value::object()
       .set("image", begun.name.spec())
       .set("revoked", call.text("CLIENT"))
-      .set("tree", fmt::format("{:08x}", begun.revocation.header->write_tree().id))
+      .set("tree", tree_name(begun.revocation.header->write_tree().id))
       .set("rewritten", Value::size(rewritten));
 }
 

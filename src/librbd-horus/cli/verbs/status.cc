@@ -5,8 +5,6 @@
 namespace horus::cli {
 namespace {
 
-std::string tree_name(TreeId id) { return fmt::format("{:08x}", id); }
-
 Value trees_report(const Header& header) {
   Value list = Value::list();
   for (const TreeEntry& tree : header.trees) {

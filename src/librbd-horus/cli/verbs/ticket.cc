@@ -32,7 +32,7 @@ struct Order {
 
 Result<Order> order_asked(const Call& call) {
   Order order{.grant = HORUS_TRY(terms_asked(call))};
-  order.grant.client = call.text("--name");
+  order.grant.client = call.text("--job");
   order.ttl_seconds = HORUS_TRY(call.duration("--ttl")).value_or(kDefaultTtlSeconds);
   order.life_seconds = HORUS_TRY(call.duration("--expires"))
                            .value_or(std::max(kDefaultLifeSeconds, order.ttl_seconds));
@@ -157,14 +157,14 @@ Verb describe() {
            {"--ranks", "N", "one ticket for each rank r below N, to chunks r, r+N, ..."},
            {"--chunk", "SIZE", "the size of one rank's chunk"},
            {"--out", "PATH", "the file to write, or with --ranks the folder"},
-           {"--name", "NAME", "its name among the grants; ranks get NAME-0, NAME-1, ..."},
+           {"--job", "NAME", "its name among the grants; ranks get NAME-0, NAME-1, ..."},
            {"--recipient", "FILE", "seal it to this NAME.pub; once, or once for each rank",
             Count::repeated, "--seal-to"}},
       .shared = kCeph | kOwner | kReport,
       .examples =
           {"rbd-horus ticket issue hpc/out --range 0..1G --ttl 10m --out job.ticket",
            "rbd-horus ticket issue hpc/out --ttl 1h --recipient site/node7.pub",
-           "rbd-horus ticket issue hpc/out --ranks 16 --chunk 4M --name job42 --out tickets"},
+           "rbd-horus ticket issue hpc/out --ranks 16 --chunk 4M --job job42 --out tickets"},
       .run = run};
 }
 

@@ -1,5 +1,6 @@
 #include "librbd-horus/ops/verify.h"
 
+#include "librbd-horus/cli/header_report.h"
 #include "librbd-horus/cli/verb.h"
 #include "librbd-horus/io/rescue_copy.h"
 
@@ -26,7 +27,7 @@ Value report_of(const std::string& name, const Verification& found) {
   for (const TreeEntry& tree : found.header->trees) {
     const auto counted = found.blocks_by_tree.find(tree.id);
     const uint64_t blocks = counted == found.blocks_by_tree.end() ? 0 : counted->second;
-    trees.add(Value::object().set("id", fmt::format("{:08x}", tree.id)).set("blocks", blocks));
+    trees.add(Value::object().set("id", tree_name(tree.id)).set("blocks", blocks));
   }
   for (const auto& [tree, blocks] : found.blocks_by_tree) good_blocks += blocks;
   Value damaged = Value::list();

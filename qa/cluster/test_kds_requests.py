@@ -198,6 +198,20 @@ def test_bad_requests_get_a_reason_and_leave_the_order_intact(site, kds, image):
             client.receive(KEYS)
 
 
+@pytest.mark.parametrize("again", [frame(99), keys_request(0, 0, 4096)], ids=["unknown", "denied"])
+def test_one_connection_adds_little_to_the_audit_log(site, kds, again):
+    with KdsClient.of(site, "node1") as client:
+        client.send(open_request("/".join(["\x01€" * 256] * 3), "") + again * 1000)
+        for _ in range(32):
+            with pytest.raises(RefusedError):
+                client.receive(KEYS)
+        with pytest.raises(EOFError):
+            client.receive(KEYS)
+    refusals = [entry for entry in site.audit() if "code" in entry]
+    assert len(refusals) == 32 and all(entry["image"].endswith("...") for entry in refusals)
+    assert (site.directory / "audit.jsonl").stat().st_size < 32 * 1024
+
+
 def test_a_long_pipeline_is_answered_whole_and_in_order(site, kds, image):
     header = Header.parse(image.header())
     tree = header.trees[0].id

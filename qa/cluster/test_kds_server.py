@@ -4,9 +4,11 @@ import os
 import re
 import resource
 import shutil
+import signal
 import socket
 import ssl
 import struct
+import subprocess
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -186,6 +188,39 @@ def test_silent_sockets_cannot_keep_a_client_out(site, image, cleanup):
     assert dropped(kds, "limit") == 43
 
 
+def s_client(site, kds, *options):
+    site.client("node1")
+    identity = ["-cert", site.directory / "node1.pem", "-alpn", "horus/1"]
+    return ["openssl", "s_client", "-brief", "-connect", kds.address, *identity, *options]
+
+
+def test_only_cheap_groups_are_accepted(site):
+    kds = site.start_kds()
+
+    def accepted(group):
+        command = s_client(site, kds, "-groups", group)
+        done = subprocess.run(command, input=b"", capture_output=True, timeout=300, check=False)
+        return b"CONNECTION ESTABLISHED" in done.stderr
+
+    groups = ["X25519", "P-256", "P-384", "P-521", "X448", "ffdhe2048", "ffdhe8192"]
+    assert list(filter(accepted, groups)) == groups[:3]
+
+
+def test_endless_key_updates_close_the_connection(site):
+    site.configure(sections='[limits]\nidle_timeout = "1h"')
+    kds = site.start_kds()
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}
+    updates = 0
+    with subprocess.Popen(s_client(site, kds), **pipes) as client, suppress(BrokenPipeError):
+        while updates < 20_000:
+            client.stdin.write(b"k\n")
+            if b"KEYUPDATE\n" not in iter(client.stderr.readline, b""):
+                break
+            updates += 1
+    assert 50 < updates < 20_000
+    assert KdsClient.of(site, "node1").hello()
+
+
 def stall_handshake(port, context):
     """Sends the first flight, which makes the server hold a whole handshake's state."""
     outgoing = ssl.MemoryBIO()
@@ -266,3 +301,20 @@ def test_a_node_outlives_an_outage_of_ceph(tools, new_cluster, tmp_path):
                 return KdsClient.of(site, "node1").open(image, header)
 
         wait_for(served, "the node to serve again")
+
+
+@pytest.mark.slow
+def test_an_unknown_pool_does_not_wait_for_silent_monitors(tools, new_cluster, tmp_path):
+    private = new_cluster()
+    site = Site(tools.using(**private.env), tmp_path / "site")
+    site.configure(sections="[ceph]\ntimeout = 2")
+    kds = site.start_kds()
+    monitor = int((private.directory / "mon.pid").read_text())
+    with KdsClient.of(site, "node1") as client:
+        os.kill(monitor, signal.SIGSTOP)
+        try:
+            with pytest.raises(RefusedError, match="unavailable: .* monitors do not answer"):
+                client.open("absent/image", "")
+            assert kds.stop() == 0
+        finally:
+            os.kill(monitor, signal.SIGCONT)

@@ -15,6 +15,11 @@
 namespace horus::kds {
 namespace {
 
+// Names come from clients that may have no grant, and a full disk stops the node.
+constexpr size_t kMostFieldBytes = 512;
+
+bool starts_character(char c) { return (static_cast<uint8_t>(c) & 0xc0U) != 0x80; }
+
 void add_key(std::string& json, std::string_view key) {
   json += ",\"";
   json += key;
@@ -26,7 +31,12 @@ void add_key(std::string& json, std::string_view key) {
 void add_field(std::string& json, std::string_view key, std::string_view text) {
   add_key(json, key);
   json += '"';
+  const size_t full = json.size() + kMostFieldBytes;
   for (const char c : printable(text)) {
+    if (json.size() >= full && starts_character(c)) {
+      json += "...";
+      break;
+    }
     if (c == '"' || c == '\\') json += '\\';
     json += c;
   }

@@ -10,7 +10,8 @@
 // The audit log: one JSON object a line. Nothing here can be given a secret type.
 namespace horus::kds {
 
-// Appends `,"key":value`. Text goes through `printable`, so names from outside stay text.
+// Appends `,"key":value`. Text goes through `printable`, so names from outside stay text,
+// and is cut short if it is very long.
 void add_field(std::string& json, std::string_view key, std::string_view text);
 void add_field(std::string& json, std::string_view key, uint64_t number);
 

@@ -12,6 +12,8 @@ using wire::Code;
 constexpr size_t kMostBytesPerTurn = 32 * kKiB;
 // An idle connection keeps no larger permit.
 constexpr size_t kMostPiecesKept = 64;
+// Each refusal is an audit line. Past this many, more of them cost a handshake.
+constexpr size_t kMostRefusals = 32;
 
 wire::Refusal stale_header() {
   return {Code::stale, "the header in Ceph is not the one that the client has; read it again"};
@@ -64,6 +66,7 @@ Session::Pause Session::answer(ByteView input, const Reading* reading, Desk& des
     const auto need =
         desk.out.size() >= kMostBytesPerTurn ? Need::turn : answer_one(*frame, reading, desk);
     if (need) return {*need, pause.consumed};
+    if (refusals_ >= kMostRefusals) return {Need::close, input.size()};
     pause.consumed += frame->size;
   }
   if (permit_ &&
@@ -290,6 +293,7 @@ void Session::refuse(const wire::Refusal& refusal, Desk& desk, const wire::KeysR
   add_field(line, "cause", refusal.message);
   desk.audit.end();
   desk.metrics.count(refusal.code);
+  ++refusals_;
   encode(refusal, desk.out);
 }
 

@@ -33,7 +33,7 @@ class Session {
     turn,        // nothing; send the replies so far, and call again
     header,      // a new reading of `image()`
     redemption,  // the outcome of `claim()`, through `settle`
-    close,       // the framing is lost
+    close,       // the framing is lost, or too many requests were refused
   };
   struct Pause {
     Need need = Need::input;
@@ -70,6 +70,7 @@ class Session {
   Certificate client_;
   wire::Endpoint peer_;
   std::string fields_;  // of each audit line: who, and which image
+  size_t refusals_ = 0;
 
   ImageName image_;
   std::optional<Digest> opened_;  // the header of the last open, if that was granted

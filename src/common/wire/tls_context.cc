@@ -159,6 +159,10 @@ Result<OwnedContext> make_context(const Identity& identity, const std::vector<By
       SSL_CTX_set_num_tickets(context, 0) != 1) {
     return setup_failure("version 1.3");
   }
+  // OpenSSL's own list has finite-field groups, with which a stranger could keep a thread busy.
+  if (SSL_CTX_set1_groups_list(context, "X25519:P-256:P-384") != 1) {
+    return setup_failure("the groups for key exchange");
+  }
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   // Frames carry their length, so a connection that is cut cannot pass for a whole message.
   SSL_CTX_set_options(context, SSL_OP_CLEANSE_PLAINTEXT | SSL_OP_IGNORE_UNEXPECTED_EOF);

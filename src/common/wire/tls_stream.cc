@@ -13,6 +13,19 @@
 namespace horus::wire {
 namespace {
 
+// A handshake takes fewer than ten. The rest is room for key updates.
+constexpr size_t kMostHandshakeMessages = 64;
+
+// OpenSSL goes on to the next record after a key update, so a stream of them would keep one read
+// from ever returning. It does return once it takes the peer to have shut down.
+void count_message(int sent, int /*version*/, int type, const void* /*data*/, size_t /*size*/,
+                   SSL* connection, void* count) {
+  if (sent != 0 || type != SSL3_RT_HANDSHAKE) return;
+  if (++*static_cast<size_t*>(count) > kMostHandshakeMessages) {
+    SSL_set_shutdown(connection, SSL_RECEIVED_SHUTDOWN);
+  }
+}
+
 Error lost(std::string_view cause) { return fail(ErrorKind::unavailable, "{}", cause); }
 
 // The peer's reason for refusing our certificate, if that is what `reason` is.
@@ -67,6 +80,8 @@ TlsStream::TlsStream(TlsContext context, Descriptor socket)
   }
   BIO_set_data(sink, &queue_);
   BIO_set_init(sink, 1);
+  SSL_set_msg_callback(connection_, count_message);
+  SSL_set_msg_callback_arg(connection_, &handshake_messages_);
 }
 
 TlsStream::~TlsStream() { SSL_free(connection_); }
@@ -84,6 +99,10 @@ int TlsStream::enqueue(BIO* sink, const char* data, int size) noexcept {
 
 Status TlsStream::explain(int code) {
   const int os_error = errno;
+  if (handshake_messages_ > kMostHandshakeMessages) {
+    ERR_clear_error();
+    return lost("the peer sent too many TLS handshake messages");
+  }
   const int kind = SSL_get_error(connection_, code);
   if (kind == SSL_ERROR_WANT_READ) return {};
   const unsigned long packed = ERR_peek_last_error();

@@ -51,6 +51,7 @@ class TlsStream {
   ssl_st* connection_;
   Bytes queue_;
   size_t sent_ = 0;
+  size_t handshake_messages_ = 0;  // received
   bool told_revoked_ = false;
 };
 

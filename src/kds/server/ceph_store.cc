@@ -2,9 +2,11 @@
 
 #include <rados/librados.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "common/base/ceph_args.h"
+#include "common/base/text.h"
 #include "common/header/header.h"
 
 namespace horus::kds {
@@ -92,6 +94,13 @@ Status configure(rados_t cluster, const std::string& conf_file, const CephSettin
   return {};
 }
 
+// Whether the map that librados already has lists the pool. It asks no monitor.
+bool knows_pool(rados_t cluster, std::string_view pool) {
+  std::string names(std::max(rados_pool_list(cluster, nullptr, 0), 1), '\0');
+  if (rados_pool_list(cluster, names.data(), names.size()) < 0) return false;
+  return std::ranges::count(split(names, '\0'), pool) > 0;
+}
+
 }  // namespace
 
 Result<std::unique_ptr<CephStore>> CephStore::connect(const CephSettings& settings) {
@@ -134,6 +143,8 @@ Status CephStore::probe() {
 
 // Made for each call, which costs no round trip, so a pool that is renamed or made anew is found.
 Result<CephStore::Handle> CephStore::open_pool(const ImageName& image) {
+  // For any other pool librados waits for the monitors with no timeout, so see that they answer.
+  if (!knows_pool(cluster_, image.pool)) HORUS_TRY(probe());
   rados_ioctx_t pool = nullptr;
   const int code = rados_ioctx_create(cluster_, image.pool.c_str(), &pool);
   if (code == -ENOENT) return fail(ErrorKind::not_found, "its cluster has no pool {}", image.pool);

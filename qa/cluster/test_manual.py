@@ -1,6 +1,7 @@
 """The commands in the README and the guides work. docs/testing.md says which blocks are run."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -31,3 +32,18 @@ def test_commands(page, own_cluster, base_env, passphrase_file, tmp_path):
     shutil.copy(passphrase_file, tmp_path / "pass.txt")
     env = {**base_env, **own_cluster.env, "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}"}
     run_script(commands(page), env, tmp_path)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []

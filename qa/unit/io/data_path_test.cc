@@ -1,3 +1,5 @@
+#include <rados/librados.h>
+
 #include "path_fixture.h"
 
 namespace horus {
@@ -129,6 +131,29 @@ TEST_F(DataPathTest, ADurableStepIsFlushedBeforeItLeavesTheGate) {
   EXPECT_EQ(*written, kNotDone);
   rig.store.settle();
   EXPECT_EQ(*written, 512);
+}
+
+TEST_F(DataPathTest, AHoleIsFlushedOnlyIfItMustGoPastTheCache) {
+  EXPECT_EQ(rig.run({Op::zero, 0, kBlock}), kBlock);
+  EXPECT_EQ(count(Kind::flush), 0);
+  EXPECT_EQ(rig.run({.op = Op::zero, .length = kBlock, .op_flags = LIBRADOS_OP_FLAG_FADVISE_FUA}),
+            kBlock);
+  EXPECT_EQ(calls.back().kind, Kind::flush);
+}
+
+TEST_F(DataPathTest, ACallbackMayWaitForAnotherImage) {
+  TestPath other(Cipher::xts, kMiB);
+  std::shared_ptr<int64_t> written;
+  std::shared_ptr<int64_t> flushed;
+  rig.path.submit({Op::flush}, [&](int64_t) {
+    written = other.submit({Op::write, 0, 512}, data);
+    flushed = other.submit({Op::flush});
+    // That store answers at once, so a blocking call would hang on whatever is not done by now.
+    EXPECT_EQ(*written, 512);
+    EXPECT_EQ(*flushed, 0);
+  });
+  rig.store.settle();
+  EXPECT_TRUE(flushed);
 }
 
 TEST_F(DataPathTest, ARefusedRequestTouchesNothing) {

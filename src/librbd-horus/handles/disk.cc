@@ -7,6 +7,7 @@
 
 #include "librbd-horus/handles/boundary.h"
 #include "librbd-horus/ops/adopt.h"
+#include "librbd-horus/rbd/cache_policy.h"
 
 namespace horus::plugin {
 namespace {
@@ -30,6 +31,7 @@ Result<std::unique_ptr<Disk>> Disk::open(const Pool& pool, void* handle, const S
   StoredImage image = HORUS_TRY(StoredImage::borrow(pool, handle));
   std::unique_ptr<Disk> disk(new Disk(std::move(image)));
   disk->thins_zero_patterns_ = !option_is_false(pool, "rbd_discard_on_zeroed_write_same");
+  disk->writes_through_ = mode == OpenMode::read_write && writes_through_until_flush(handle);
   disk->volume_ = HORUS_TRY(
       Volume::open(*disk->image_, header,
                    {.mode = mode, .at_snapshot = at_snapshot, .adopt = adopt_if_never_served}));
@@ -49,10 +51,22 @@ std::optional<SecretBytes> Disk::passphrase() {
   return passphrase_.clone();
 }
 
+// librbd takes the plugin's own flushes for the caller's, and starts to acknowledge writes early.
+// A caller that has never flushed does not expect that, so its writes go past the cache.
+Request Disk::with_cache_policy(Request request) {
+  if (!writes_through_ || request.op == Op::read) return request;
+  if (request.op == Op::flush) {
+    writes_through_ = false;
+  } else {
+    request.op_flags |= LIBRADOS_OP_FLAG_FADVISE_FUA;
+  }
+  return request;
+}
+
 int64_t Disk::run(const Request& request) {
   if (!volume_) return request.op == Op::flush ? 0 : refuse();
   return blocking([&] {
-    Request waited_for = request;
+    Request waited_for = with_cache_policy(request);
     waited_for.data_outlives = true;
     return volume_->io().run(waited_for);
   });
@@ -69,11 +83,12 @@ int Disk::submit(const Request& request, void* completion,
     // librbd raises no event for a compare-and-write.
     const auto parcel = courier_.expect(std::move(claimed), request.op != Op::compare_and_write);
     try {
-      volume_->io().submit(request, [this, parcel, reads = request.op == Op::read,
-                                     prepare = std::move(before_callback)](int64_t result) {
-        if (prepare) prepare(result);
-        courier_.deliver(parcel, reads ? result : std::min<int64_t>(result, 0));
-      });
+      volume_->io().submit(
+          with_cache_policy(request), [this, parcel, reads = request.op == Op::read,
+                                       prepare = std::move(before_callback)](int64_t result) {
+            if (prepare) prepare(result);
+            courier_.deliver(parcel, reads ? result : std::min<int64_t>(result, 0));
+          });
     } catch (const std::exception& exception) {
       courier_.deliver(parcel, plugin::report(exception));
     }

@@ -52,9 +52,12 @@ class Disk {
  private:
   explicit Disk(StoredImage image) : image_(std::move(image)) {}
 
+  Request with_cache_policy(Request request);
+
   std::optional<Error> refusal_;
   std::atomic_flag refusal_logged_;
   bool thins_zero_patterns_ = true;
+  std::atomic<bool> writes_through_ = false;  // until the caller's first flush
   std::mutex passphrase_mutex_;
   SecretBytes passphrase_;
   Courier courier_;

@@ -21,13 +21,15 @@ struct Flight {
 
   Claim claim;
   Orders orders;
-  uint64_t admission = 0;  // numbers the step, for drains
-  bool durable = false;
+  uint64_t admission = 0;       // numbers the step, for drains
+  bool durable = false;         // this step is flushed before it ends
+  bool always_durable = false;  // every step is
   uint32_t faults = 0;          // in this step
   uint32_t repeated_fault = 0;  // times that the last one has come again
 
-  bool copying = false;  // `submit` is still copying the caller's bytes
-  bool locked = false;   // it has its range lock
+  bool copying = false;      // `submit` is still copying the caller's bytes
+  bool locked = false;       // it has its range lock
+  bool copy_failed = false;  // it fails as soon as it has that lock
 
   Next next = Next::step;
   Flight* queued = nullptr;

@@ -1,7 +1,10 @@
 #include "librbd-horus/io/scheduler.h"
 
+#include <rados/librados.h>
+
 #include <cerrno>
 #include <chrono>
+#include <new>
 #include <thread>
 #include <utility>
 
@@ -50,6 +53,16 @@ Range range_of(const Request& request) {
 
 bool changes(const Flight& flight) { return flight.claim.access != Intent::read; }
 
+// False if there is no memory for the copy.
+bool copy_borrowed(Job& job) {
+  try {
+    job.stop_borrowing();
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+}
+
 // Whether to ask the gate to mend `fault`.
 bool worth_retrying(Flight& flight, const BlockFault& fault) {
   flight.repeated_fault = flight.claim.fault == fault ? flight.repeated_fault + 1 : 0;
@@ -69,6 +82,9 @@ void Scheduler::submit(const Request& request, DataPath::Done done) {
   flight.done = std::move(done);
   flight.left = range_of(request);
   flight.claim.privileged = request.privileged;
+  // librbd's caches honour this flag on a write, but not on the making of a hole.
+  flight.always_durable =
+      request.op == Op::zero && (request.op_flags & LIBRADOS_OP_FLAG_FADVISE_FUA) != 0;
   ++flights_;
 
   if (empty || (!flight.job && request.op != Op::flush)) {
@@ -101,8 +117,9 @@ void Scheduler::enter(Flight& flight, LockMode mode) {
     }
     ready.push(*first, first->next);
   } else if (borrows) {
-    flight.job->stop_borrowing();
+    const bool copied = copy_borrowed(*flight.job);
     lock.lock();
+    flight.copy_failed = !copied;
     flight.copying = false;
     if (flight.locked) ask_gate(flight, ready);
     lock.unlock();
@@ -113,6 +130,11 @@ void Scheduler::enter(Flight& flight, LockMode mode) {
 void Scheduler::ask_gate(Flight& flight, FlightQueue& ready) {
   if (!flight.job) {
     ready.push(flight, Next::flush);
+    return;
+  }
+  if (flight.copy_failed) {
+    flight.result = -ENOMEM;
+    ready.push(flight, Next::release);
     return;
   }
   const uint64_t size = gate_.size();
@@ -131,7 +153,7 @@ void Scheduler::ask_gate(Flight& flight, FlightQueue& ready) {
   if (admission.verdict == Admission::Verdict::go) {
     flight.left = left;
     flight.orders.write_tree = admission.write_tree;
-    flight.durable = admission.durable && changes(flight);
+    flight.durable = (admission.durable || flight.always_durable) && changes(flight);
     flight.admission = ++admissions_;
     ++running_;
     running_changes_ += changes(flight) ? 1 : 0;
@@ -170,7 +192,7 @@ void Scheduler::release(Flight& flight, FlightQueue& ready) {
 }
 
 void Scheduler::step_ended(Flight& flight, StepEnd end) {
-  if (end.fault) flight.job->stop_borrowing();
+  if (end.fault && !copy_borrowed(*flight.job)) end = {-ENOMEM};
   if (flight.durable && !end.fault) {
     flight.durable = false;
     store.flush([this, &flight, end](int result) {
@@ -257,16 +279,25 @@ void Scheduler::advance(Flight& flight) {
 }
 
 // A store may answer at once, and a callback may submit. So what a thread is given while it is in
-// here waits its turn, or a long chain of requests would be as deep a recursion.
+// here waits its turn, or a long chain of requests would be as deep a recursion. Another
+// image's requests do not wait: the callback that submitted them may be blocked until they end.
 void Scheduler::carry_on(FlightQueue& ready) {
-  static thread_local FlightQueue* outer = nullptr;
-  if (outer != nullptr) {
-    while (Flight* flight = ready.pop()) outer->push(*flight, flight->next);
+  struct Loop {
+    Scheduler* scheduler = nullptr;
+    FlightQueue* queue = nullptr;
+  };
+  static thread_local Loop innermost;
+
+  Flight* flight = ready.pop();
+  if (flight == nullptr) return;
+  Scheduler* const scheduler = flight->scheduler;  // of all in the queue
+  if (innermost.scheduler == scheduler) {
+    for (; flight != nullptr; flight = ready.pop()) innermost.queue->push(*flight, flight->next);
     return;
   }
-  outer = &ready;
-  while (Flight* flight = ready.pop()) flight->scheduler->advance(*flight);
-  outer = nullptr;
+  const Loop outer = std::exchange(innermost, {scheduler, &ready});
+  for (; flight != nullptr; flight = ready.pop()) scheduler->advance(*flight);
+  innermost = outer;
 }
 
 void Scheduler::wake() {

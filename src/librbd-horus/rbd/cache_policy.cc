@@ -1,0 +1,47 @@
+#include "librbd-horus/rbd/cache_policy.h"
+
+#include <rbd/librbd.h>
+#include <strings.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "librbd-horus/rbd/growing_buffer.h"
+#include "librbd-horus/rbd/real.h"
+
+namespace horus {
+namespace {
+
+// With the pool's and the image's overrides. Empty if they cannot be read.
+std::map<std::string, std::string> settings_of(void* image) {
+  std::vector<rbd_config_option_t> options;
+  call_with_room(options, [&](rbd_config_option_t* data, size_t* room) {
+    int count = static_cast<int>(*room);
+    const int result = HORUS_REAL(rbd_config_image_list)(image, data, &count);
+    *room = count;
+    return result;
+  });
+  std::map<std::string, std::string> settings;
+  for (const rbd_config_option_t& option : options) settings.emplace(option.name, option.value);
+  HORUS_REAL(rbd_config_image_list_cleanup)(options.data(), static_cast<int>(options.size()));
+  return settings;
+}
+
+// An override is listed as it was typed.
+bool is_off(const std::string& value) {
+  return value == "0" || strcasecmp(value.c_str(), "false") == 0;
+}
+
+}  // namespace
+
+bool writes_through_until_flush(void* image) {
+  auto settings = settings_of(image);
+  // No write goes past the persistent write log, so more flushes would only make it wait for them.
+  const bool write_log = settings["rbd_plugins"].find("pwl_cache") != std::string::npos &&
+                         settings["rbd_persistent_cache_mode"] != "disabled";
+  return !write_log && !is_off(settings["rbd_cache"]) &&
+         !is_off(settings["rbd_cache_writethrough_until_flush"]);
+}
+
+}  // namespace horus

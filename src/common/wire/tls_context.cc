@@ -160,7 +160,10 @@ Result<OwnedContext> make_context(const Identity& identity, const std::vector<By
     return setup_failure("version 1.3");
   }
   // OpenSSL's own list has finite-field groups, with which a stranger could keep a thread busy.
-  if (SSL_CTX_set1_groups_list(context, "X25519:P-256:P-384") != 1) {
+  // The post-quantum hybrid came with 3.5. Offering two keys spares an older peer a round trip.
+  const char* groups = OpenSSL_version_num() >= 0x30500000 ? "*X25519MLKEM768:*X25519:P-256:P-384"
+                                                           : "X25519:P-256:P-384";
+  if (SSL_CTX_set1_groups_list(context, groups) != 1) {
     return setup_failure("the groups for key exchange");
   }
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);

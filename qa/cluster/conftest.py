@@ -1,6 +1,7 @@
 """Fixtures of the cluster tests. docs/testing.md says how to run them."""
 
 import os
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,6 +13,12 @@ from rig import GCM, QA, XTS, Cluster, Pool, Site, Tools, Vault, run
 # The settings of whoever runs the tests must not reach the programs under test.
 for _name in [name for name in os.environ if name.startswith(("HORUS_", "CEPH_", "VAULT_"))]:
     del os.environ[_name]
+
+# A background job or nohup starts with signals ignored, and those programs would inherit that. A
+# handler goes on ignoring them here, and is reset to the default in each child.
+for _signal in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM:
+    if signal.getsignal(_signal) == signal.SIG_IGN:
+        signal.signal(_signal, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -156,7 +156,8 @@ def test_luks_clones_with_their_own_keys(pool, owner, tmp_path):
     if not hasattr(rbd.Image, "encryption_load2"):
         pytest.skip("layered LUKS needs librbd 18")
     files = [secret(tmp_path, name) for name in ("child", "parent")]
-    child_key, parent_key = (file.read_text() for file in files)
+    # Bytes, since encryption_load2 frees its own encoding of a str before it is used.
+    child_key, parent_key = (file.read_bytes() for file in files)
     parent, child, image = pool.create(64 * MIB), pool.image(), pool.image()
     with parent.open() as stored:
         stored.encryption_format(rbd.RBD_ENCRYPTION_FORMAT_LUKS1, parent_key)

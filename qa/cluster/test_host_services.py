@@ -55,7 +55,8 @@ DOMAIN = """
 """
 
 
-def test_libvirt_hands_the_plugin_to_qemu(site, pool, tmp_path):
+def test_libvirt_hands_the_plugin_to_qemu(site, pool, tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("v")  # short, for the sockets that libvirt puts below it
     site.start_kds()
     image = site.format(pool.create(16 * MIB))
     settings = site.grant(image, "hv-1").env["HORUS_CONF"]

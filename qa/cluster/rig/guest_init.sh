@@ -12,7 +12,12 @@ for module in /modules/*; do insmod "$module"; done
 exec </dev/ttyS1 >/dev/ttyS1 2>&1
 stty raw -echo
 printf '\n#status 0\n'
-while read -r command; do
-  sh -ec "$command" </dev/null
-  printf '\n#status %d\n' $?
-done
+# In a subshell, since this process inherits background jobs, and BusyBox's `read` drops what it has
+# of a line when a child ends.
+(
+  while read -r command; do
+    sh -ec "$command" </dev/null
+    printf '\n#status %d\n' $?
+  done
+)
+exit

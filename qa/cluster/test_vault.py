@@ -37,6 +37,7 @@ def test_a_lockbox_through_the_life_of_a_vault(tools, vault, key, image, tmp_pat
     settings = tmp_path / "c.toml"
     settings.write_text(
         f"[vault]\naddress = '{vault.address}'\nkey = '{key}'\ntoken_file = 'token'\n"
+        "mount = 'transit/'\n"
     )
     user = tools.using(HORUS_CONF=settings)
     assert user.read(image, 0, 12) == b"behind Vault"
@@ -62,6 +63,28 @@ def test_a_lockbox_through_the_life_of_a_vault(tools, vault, key, image, tmp_pat
 
     vault.kill()
     assert "Connection refused" in user.horus("grants", image, status=5).err
+
+
+def test_a_lockbox_moves_to_a_new_key_version(tools, vault, key, image):
+    user = tools.using(**vault.env, HORUS_VAULT_KEY=key)
+    before = tools.status(image)
+    vault.api("POST", f"transit/keys/{key}/rotate")
+    assert "wrapped anew" in user.horus("lockbox", "add", image, "--vault-key", key).text
+    vault.api("POST", f"transit/keys/{key}/config", min_decryption_version=2)
+    assert user.read(image, 0, 12) == b"behind Vault"
+    assert tools.status(image)["lockboxes"] == before["lockboxes"]
+
+    tools.stock("rbd", "image-meta", "remove", image, "horus.header")
+    user.horus("header", "restore", image, "--yes")
+    assert user.read(image, 0, 12) == b"behind Vault"
+
+
+def test_a_lockbox_that_could_not_be_opened_is_not_added(pool, owner, vault, key):
+    image = owner.format(pool.create(MIB))
+    before = owner.status(image)
+    only_encrypts = {**vault.env, "VAULT_TOKEN": token_for(vault, key, ["encrypt"])}
+    owner.horus("lockbox", "add", image, "--vault-key", key, env=only_encrypts, status=3)
+    assert owner.status(image) == before
 
 
 def test_the_kds_key_is_wrapped(pool, tools, vault, key, tmp_path):
@@ -139,13 +162,15 @@ def reply(status, body):
 @pytest.mark.parametrize(
     ("replies", "message"),
     [
-        ([b"SSH-2.0-not-a-vault\r\n\r\n"], "bad HTTP reply"),
-        ([reply(200, b'{"data":{"ciphertext":"vault:v1:AAAA"}}')[:-9]], "bad HTTP reply"),
-        ([reply(200, b"x" * 100_000)], "too long"),
+        ([b"SSH-2.0-not-a-vault\r\n\r\n"] * 3, "bad HTTP reply"),
+        ([reply(200, b'{"data":{"ciphertext":"vault:v1:AAAA"}}')[:-9]] * 3, "bad HTTP reply"),
+        ([reply(200, b"x" * 100_000)] * 3, "too long"),
         ([reply(200, b"<html>")], "has no ciphertext"),
         ([reply(502, b""), reply(412, b""), reply(503, b'{"errors":["third"]}')], "third"),
+        ([reply(503, b""), reply(307, b""), reply(503, b'{"errors":["third"]}')], "third"),
+        ([b"", b"", reply(503, b'{"errors":["third"]}')], "third"),
     ],
-    ids=["not-http", "cut-short", "endless", "not-json", "retried"],
+    ids=["not-http", "cut-short", "endless", "not-json", "retried", "new-leader", "hung-up"],
 )
 def test_a_server_that_misbehaves(tools, tmp_path, replies, message):
     requests = []

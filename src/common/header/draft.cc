@@ -183,6 +183,11 @@ Result<uint32_t> Draft::add_kds(std::string label, const SealingKey& recipient) 
 }
 
 Result<uint32_t> Draft::add_vault(std::string label, KeyWrapper& vault) {
+  for (Lockbox& box : fields_.lockboxes) {
+    if (box.kind != LockboxKind::vault || box.vault_key != vault.key_name()) continue;
+    HORUS_TRY(rewrap_with_vault(box, vault));
+    return box.id;
+  }
   Lockbox box = HORUS_TRY(new_vault_lockbox(vault, fields_.image_keys.back().key));
   box.label = std::move(label);
   return add_lockbox(std::move(box));

@@ -35,6 +35,7 @@ class Draft {
   Result<uint32_t> add_passphrase(std::string label, ByteView passphrase, const Argon2Cost& cost);
   Result<uint32_t> add_identity(std::string label, const SealingKey& recipient);
   Result<uint32_t> add_kds(std::string label, const SealingKey& recipient);
+  // If that Vault key has a lockbox already, it is wrapped anew under the key's newest version.
   Result<uint32_t> add_vault(std::string label, KeyWrapper& vault);
   // Also does `replace_keys`, once per draft. Signing fails if no owner's lockbox is left.
   Status remove_lockbox(uint32_t id, uint64_t newest_snapshot);

@@ -61,6 +61,11 @@ struct Lockbox {
   Argon2Cost cost;        // passphrase only
   Bytes salt;             // passphrase only
   std::string vault_key;  // Vault only
+
+  // Whether the same secret opens both, now and after Vault has retired older key versions.
+  [[nodiscard]] bool opens_like(const Lockbox& other) const {
+    return recipient == other.recipient && wrapped_key == other.wrapped_key;
+  }
 };
 
 // A sweep is finished when no block of `coverage` in the head is under a tree older than `tree`.

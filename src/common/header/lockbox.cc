@@ -36,6 +36,12 @@ Result<Key> open_sealed(const Header& header, const Lockbox& box, const OpeningK
   return Key::copy_of(plain->expose());
 }
 
+Status wrap_with_vault(Lockbox& box, const OpeningKey& key, KeyWrapper& vault) {
+  const SecretBytes plain = concat_secret({key.expose(), box.anchor.bytes});
+  box.wrapped_key = concat({bytes_of(HORUS_TRY(vault.wrap(plain.expose())))});
+  return {};
+}
+
 }  // namespace
 
 Result<Lockbox> new_passphrase_lockbox(ByteView passphrase, const Argon2Cost& cost,
@@ -69,13 +75,12 @@ Result<OpeningKey> unwrap_with_passphrase(const Lockbox& box, ByteView passphras
 
 Result<Lockbox> new_vault_lockbox(KeyWrapper& vault, const VerifyingKey& anchor) {
   const auto key = random_secret<OpeningKey>();
-  const std::string wrapped =
-      HORUS_TRY(vault.wrap(concat_secret({key.expose(), anchor.bytes}).expose()));
-  return Lockbox{.kind = LockboxKind::vault,
-                 .recipient = public_key_of(key),
-                 .anchor = anchor,
-                 .wrapped_key = concat({bytes_of(wrapped)}),
-                 .vault_key = vault.key_name()};
+  Lockbox box{.kind = LockboxKind::vault,
+              .recipient = public_key_of(key),
+              .anchor = anchor,
+              .vault_key = vault.key_name()};
+  HORUS_TRY(wrap_with_vault(box, key, vault));
+  return box;
 }
 
 Result<OpeningKey> unwrap_with_vault(const Lockbox& box, KeyWrapper& vault) {
@@ -85,6 +90,11 @@ Result<OpeningKey> unwrap_with_vault(const Lockbox& box, KeyWrapper& vault) {
     return altered(box);
   }
   return OpeningKey::copy_of(plain.expose().first(OpeningKey::kSize));
+}
+
+Status rewrap_with_vault(Lockbox& box, KeyWrapper& vault) {
+  const OpeningKey key = HORUS_TRY(unwrap_with_vault(box, vault));
+  return wrap_with_vault(box, key, vault);
 }
 
 Status seal_lockbox(Lockbox& box, const MasterKey& master, const VerifyingKey& image_key) {

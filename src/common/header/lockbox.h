@@ -22,6 +22,7 @@ Result<Lockbox> new_vault_lockbox(KeyWrapper& vault, const VerifyingKey& anchor)
 // Success shows that whoever wrapped the key also chose `box.anchor`. A wrong secret is `denied`.
 Result<OpeningKey> unwrap_with_passphrase(const Lockbox& box, ByteView passphrase);
 Result<OpeningKey> unwrap_with_vault(const Lockbox& box, KeyWrapper& vault);
+Status rewrap_with_vault(Lockbox& box, KeyWrapper& vault);
 
 Status seal_lockbox(Lockbox& box, const MasterKey& master, const VerifyingKey& image_key);
 // Opening proves nothing about who sealed it.

@@ -15,6 +15,7 @@ class KeyWrapper {
   virtual ~KeyWrapper() = default;
 
   [[nodiscard]] virtual std::string key_name() const = 0;
+  // Under the newest version of the key. Fails unless the result can be unwrapped.
   virtual Result<std::string> wrap(ByteView secret) = 0;
   virtual Result<SecretBytes> unwrap(std::string_view wrapped) = 0;
 };

@@ -44,12 +44,7 @@ Result<SecretBytes> encode_kds_keys(const std::vector<OpeningKey>& keys, KeyWrap
       file.add(kPlainLabel, key.expose());
       continue;
     }
-    // A token may be allowed to encrypt and not to decrypt. Find out while the key is still here.
-    const std::string wrapped = HORUS_TRY(vault->wrap(key.expose()));
-    if (!equal_secrets(HORUS_TRY(vault->unwrap(wrapped)).expose(), key.expose())) {
-      return fail(ErrorKind::io, "Vault did not give back the key that it wrapped");
-    }
-    file.add(kWrappedLabel, bytes_of(wrapped));
+    file.add(kWrappedLabel, bytes_of(HORUS_TRY(vault->wrap(key.expose()))));
   }
   return file.finish();
 }

@@ -61,7 +61,8 @@ Error failure_of(const HttpReply& reply) {
       return fail(ErrorKind::denied, "{}; check the key's name and versions", complaint);
     case 401:
     case 403:
-      return fail(ErrorKind::denied, "{}; the token has expired, or its policy lacks this key",
+      return fail(ErrorKind::denied,
+                  "{}; the token has expired, its policy lacks this key, or there is no such key",
                   complaint);
     case 404:
       return fail(ErrorKind::not_found, "{}; check 'mount' and 'namespace'", complaint);
@@ -72,9 +73,31 @@ Error failure_of(const HttpReply& reply) {
   }
 }
 
-// A replica that is behind, a rate limit, or a change of leader.
+// A replica that is behind, a rate limit, or a change of leader. A redirection is not followed, as
+// the token is for the configured address only; but a load balancer may choose better next time.
 bool passes_by_itself(unsigned status) {
-  return status == 412 || status == 429 || status == 500 || status == 502 || status == 504;
+  return status == 307 || status == 412 || status == 429 || (status >= 500 && status != 501);
+}
+
+// A connection that is refused or reset is tried again too, but not one that used up the timeout.
+Result<HttpReply> exchange_patiently(const HttpServer& server, ByteView request) {
+  const auto give_up = std::chrono::steady_clock::now() + server.timeout;
+  for (int attempt = 1;; ++attempt) {
+    Result<HttpReply> reply = http_exchange(server, request);
+    const bool may_pass =
+        reply ? passes_by_itself(reply->status) : reply.error().kind == ErrorKind::unavailable;
+    if (!may_pass || attempt == kAttempts || std::chrono::steady_clock::now() >= give_up) {
+      return reply;
+    }
+    std::this_thread::sleep_for(kPause * attempt);
+  }
+}
+
+// Vault prints its mounts as "transit/", and redirects a path with a doubled slash.
+std::string without_outer_slashes(const std::string& path) {
+  const size_t first = path.find_first_not_of('/');
+  if (first == std::string::npos) return "";
+  return path.substr(first, path.find_last_not_of('/') + 1 - first);
 }
 
 class Transit final : public KeyWrapper {
@@ -88,7 +111,12 @@ class Transit final : public KeyWrapper {
     const SecretBytes text = secret_to_base64(secret);
     const SecretBytes wrapped =
         HORUS_TRY(call("encrypt", "plaintext", text.expose(), "ciphertext").within(where()));
-    return std::string(text_of(wrapped.expose()));
+    std::string ciphertext(text_of(wrapped.expose()));
+    // A token may be allowed to encrypt and not to decrypt. Find out while the secret is here.
+    if (!equal_secrets(HORUS_TRY(unwrap(ciphertext)).expose(), secret)) {
+      return fail(ErrorKind::io, "{}: it did not give back the key that it wrapped", where());
+    }
+    return ciphertext;
   }
 
   Result<SecretBytes> unwrap(std::string_view wrapped) override {
@@ -138,11 +166,7 @@ class Transit final : public KeyWrapper {
   [[nodiscard]] Result<SecretBytes> call(std::string_view action, std::string_view field,
                                          ByteView value, std::string_view answer_field) const {
     const SecretBytes bytes = HORUS_TRY(request(action, field, value));
-    HttpReply reply = HORUS_TRY(http_exchange(server_, bytes.expose()));
-    for (int attempt = 1; attempt < kAttempts && passes_by_itself(reply.status); ++attempt) {
-      std::this_thread::sleep_for(kPause * attempt);
-      reply = HORUS_TRY(http_exchange(server_, bytes.expose()));
-    }
+    const HttpReply reply = HORUS_TRY(exchange_patiently(server_, bytes.expose()));
     if (reply.status != 200) return failure_of(reply);
     const std::string_view answer = string_after(text_of(reply.body.expose()), answer_field);
     if (answer.empty() || !is_plain(answer)) {
@@ -186,7 +210,7 @@ void VaultSettings::read(Section& section) {
   ca_file = section.path("ca").value_or(ca_file);
   token_file = section.path("token_file").value_or(token_file);
   vault_namespace = section.text("namespace").value_or(vault_namespace);
-  mount = section.text("mount").value_or(mount);
+  mount = without_outer_slashes(section.text("mount").value_or(mount));
   key = section.text("key").value_or(key);
   timeout_seconds = section.duration("timeout").value_or(timeout_seconds);
   if (timeout_seconds == 0) section.reject("timeout", "must be at least 1s");

@@ -83,8 +83,7 @@ bool serves(const Slot& slot, const SignedHeader& header, RescueNeed need) {
   const Header& copy = slot.header->fields();
   return need == RescueNeed::trees && copy.uuid == header->uuid && copy.state == header->state &&
          copy.image == header->image &&
-         std::ranges::equal(copy.lockboxes, header->lockboxes, {}, &Lockbox::recipient,
-                            &Lockbox::recipient) &&
+         std::ranges::equal(copy.lockboxes, header->lockboxes, &Lockbox::opens_like) &&
          copy.has_image_key(header->image_keys.back().key) && has_trees_of(copy, header.fields());
 }
 

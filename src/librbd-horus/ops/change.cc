@@ -22,7 +22,7 @@ Status check_usable(const SignedHeader& header, const StoredImage& image, Foreig
 }
 
 bool same_lockboxes(const Header& a, const Header& b) {
-  return std::ranges::equal(a.lockboxes, b.lockboxes, {}, &Lockbox::recipient, &Lockbox::recipient);
+  return std::ranges::equal(a.lockboxes, b.lockboxes, &Lockbox::opens_like);
 }
 
 bool same_trees(const Header& a, const Header& b) {

@@ -86,8 +86,8 @@ Result<RescueState> inspect_rescue_copy(const StoredImage& image, const Header& 
   const bool has_trees = std::ranges::all_of(header.trees, [&](const TreeEntry& tree) {
     return copy->fields().find_tree(tree.id) != nullptr;
   });
-  const bool has_lockboxes = std::ranges::equal(copy->fields().lockboxes, header.lockboxes, {},
-                                                &Lockbox::recipient, &Lockbox::recipient);
+  const bool has_lockboxes =
+      std::ranges::equal(copy->fields().lockboxes, header.lockboxes, &Lockbox::opens_like);
   return has_trees && has_lockboxes ? RescueState::current : RescueState::stale;
 }
 

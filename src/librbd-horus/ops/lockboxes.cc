@@ -18,6 +18,15 @@ std::vector<Lockbox> only_in(const Header& header, const Header& other) {
   return found;
 }
 
+std::vector<Lockbox> rewrapped_in(const Header& after, const Header& before) {
+  std::vector<Lockbox> found;
+  for (const Lockbox& lockbox : after.lockboxes) {
+    const Lockbox* earlier = find_lockbox(before, lockbox.recipient);
+    if (earlier != nullptr && !earlier->opens_like(lockbox)) found.push_back(lockbox);
+  }
+  return found;
+}
+
 Status remove_all(const StoredImage& image, Draft& draft, const std::vector<SealingKey>& keys) {
   for (const SealingKey& key : keys) {
     const Lockbox* lockbox = find_lockbox(draft.fields(), key);
@@ -74,7 +83,7 @@ Result<LockboxOutcome> change_lockboxes(const StoredImage& image, Owner& owner,
   }
   const Header& after = changed->header.fields();
   return LockboxOutcome{changed->header, only_in(before, after), only_in(after, before),
-                        settle(image, *changed, change)};
+                        rewrapped_in(after, before), settle(image, *changed, change)};
 }
 
 Result<Lockbox> test_lockbox(const StoredImage& image, Owner& owner) {

@@ -17,6 +17,7 @@ struct LockboxOutcome {
   SignedHeader header;
   std::vector<Lockbox> removed;
   std::vector<Lockbox> added;
+  std::vector<Lockbox> rewrapped;
   // The header is committed. This fails while a removed secret may still open what is written, or
   // the rescue copy has the old lockboxes; `sync_header` then finishes the job.
   Status settled;

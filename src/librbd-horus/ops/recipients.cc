@@ -13,12 +13,6 @@ constexpr std::string_view kRecoveryAlphabet = "0123456789ABCDEFGHJKMNPQRSTVWXYZ
 constexpr size_t kRecoveryGroups = 8;
 constexpr size_t kRecoveryGroupLength = 4;
 
-bool has_vault_lockbox(const Header& header, const std::string& key_name) {
-  return std::ranges::any_of(header.lockboxes, [&](const Lockbox& lockbox) {
-    return lockbox.kind == LockboxKind::vault && lockbox.vault_key == key_name;
-  });
-}
-
 Status add_key(Draft& draft, const Recipient& recipient, std::string label,
                const OwnerCredentials& owner) {
   if (owner.identity) HORUS_TRY(draft.endorse(*owner.identity));
@@ -47,7 +41,7 @@ Status add_lockboxes(Draft& draft, const Recipients& recipients, const OwnerCred
   for (const Recipient& recipient : recipients.keys) {
     HORUS_TRY(add_key(draft, recipient, label_or(recipient.name), owner));
   }
-  if (recipients.vault && !has_vault_lockbox(draft.fields(), recipients.vault->key_name())) {
+  if (recipients.vault) {
     HORUS_TRY(draft.add_vault(label_or(recipients.vault->key_name()), *recipients.vault));
   }
   if (recipients.recovery_key) {

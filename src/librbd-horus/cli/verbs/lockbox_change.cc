@@ -52,6 +52,9 @@ Status apply(const Call& call, const StoredImage& image, Owner& owner, LockboxCh
   std::vector<std::string> done;
   if (!outcome.added.empty()) done.push_back("added " + describe_lockboxes(outcome.added));
   if (!outcome.removed.empty()) done.push_back("removed " + describe_lockboxes(outcome.removed));
+  if (!outcome.rewrapped.empty()) {
+    done.push_back("wrapped anew " + describe_lockboxes(outcome.rewrapped));
+  }
   if (done.empty()) done.emplace_back("it has that lockbox already");
   call.say(fmt::format("{}: {}.", image.name().spec(), join(done, "; ")));
   if (!change.recovery_key_file.empty()) say_recovery_key(call);

@@ -80,21 +80,28 @@ std::string_view role_unit(Role role) {
 Result<Certificate> Certificate::parse(ByteView der) {
   const x509::Cert cert = x509::decode_cert(der);
   if (!cert) return fail(ErrorKind::invalid, "the certificate is damaged");
-  const X509_NAME* subject = X509_get_subject_name(cert.get());
+  Certificate parsed = HORUS_TRY(x509::describe(cert.get()));
+  parsed.der = concat({der});
+  return parsed;
+}
+
+Result<Certificate> x509::describe(X509* cert) {
+  const X509_NAME* subject = X509_get_subject_name(cert);
   const auto names = attributes(subject, NID_commonName);
   if (names.size() != 1 || names[0].empty()) {
     return fail(ErrorKind::invalid, "the certificate's subject needs exactly one common name (CN)");
   }
-  const ASN1_INTEGER* serial = X509_get0_serialNumber(cert.get());
-  Certificate parsed{
-      .der = concat({der}),
-      .name = names[0],
-      .issuer = join(attributes(X509_get_issuer_name(cert.get()), NID_commonName), ", "),
-      .serial =
-          to_hex({ASN1_STRING_get0_data(serial), static_cast<size_t>(ASN1_STRING_length(serial))})};
+  const ASN1_INTEGER* serial = X509_get0_serialNumber(cert);
+  Certificate parsed{.der = Bytes(std::max(i2d_X509(cert, nullptr), 0)),
+                     .name = names[0],
+                     .issuer = join(attributes(X509_get_issuer_name(cert), NID_commonName), ", "),
+                     .serial = to_hex({ASN1_STRING_get0_data(serial),
+                                       static_cast<size_t>(ASN1_STRING_length(serial))})};
+  uint8_t* next = parsed.der.data();
+  i2d_X509(cert, &next);
   parsed.role = HORUS_TRY(role_of(subject));
-  parsed.not_before = HORUS_TRY(seconds_of(X509_get0_notBefore(cert.get())));
-  parsed.not_after = HORUS_TRY(seconds_of(X509_get0_notAfter(cert.get())));
+  parsed.not_before = HORUS_TRY(seconds_of(X509_get0_notBefore(cert)));
+  parsed.not_after = HORUS_TRY(seconds_of(X509_get0_notAfter(cert)));
   return parsed;
 }
 

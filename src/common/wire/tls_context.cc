@@ -6,26 +6,17 @@
 
 #include <new>
 
-#include "common/crypto/openssl.h"
+#include "common/site/x509.h"
 #include "common/wire/messages.h"
 
 namespace horus::wire {
 namespace {
 
 using OwnedContext = openssl::Owned<SSL_CTX, SSL_CTX_free>;
-using OwnedCertificate = openssl::Owned<X509, X509_free>;
-using OwnedList = openssl::Owned<X509_CRL, X509_CRL_free>;
-using OwnedKey = openssl::Owned<EVP_PKEY, EVP_PKEY_free>;
 using OwnedCheck = openssl::Owned<X509_STORE_CTX, X509_STORE_CTX_free>;
 
-// Bounds what a stranger can make a handshake hold.
+// Bounds a stranger's certificates. OpenSSL itself bounds a hello, at 128 KiB.
 constexpr long kMaxChainBytes = 32 * kKiB;
-
-template <typename Owned, typename Parse>
-Owned from_der(ByteView der, Parse parse) {
-  const uint8_t* at = der.data();
-  return Owned(parse(nullptr, &at, static_cast<long>(der.size())));
-}
 
 Error setup_failure(std::string_view what) {
   const char* reason = ERR_reason_error_string(ERR_peek_last_error());
@@ -34,21 +25,14 @@ Error setup_failure(std::string_view what) {
               reason == nullptr ? "unknown cause" : reason);
 }
 
-Result<Certificate> describe(X509* certificate) {
-  Bytes der(std::max(i2d_X509(certificate, nullptr), 0));
-  uint8_t* at = der.data();
-  i2d_X509(certificate, &at);
-  return Certificate::parse(der);
-}
-
 // What one side asks of the other's certificate.
 struct Rules {
   bool server = false;
-  std::vector<OwnedList> revocation_lists;
+  std::vector<x509::Crl> revocation_lists;
 
   [[nodiscard]] bool revoked(const STACK_OF(X509) * chain) const {
     for (int i = 0; i < sk_X509_num(chain); ++i) {
-      for (const OwnedList& list : revocation_lists) {
+      for (const x509::Crl& list : revocation_lists) {
         X509_REVOKED* entry = nullptr;
         if (X509_CRL_get0_by_cert(list.get(), &entry, sk_X509_value(chain, i)) == 1) return true;
       }
@@ -87,7 +71,7 @@ struct Rules {
   }
 
   [[nodiscard]] PeerCheck run(X509_STORE_CTX* check) const {
-    auto peer = describe(X509_STORE_CTX_get0_cert(check));
+    auto peer = x509::describe(X509_STORE_CTX_get0_cert(check));
     const int code = peer ? judge(check, peer->role) : X509_V_ERR_CERT_REJECTED;
     if (code == X509_V_OK) return {.accepted = *std::move(peer)};
     X509_STORE_CTX_set_error(check, code);
@@ -129,18 +113,14 @@ int choose_protocol(SSL* /*connection*/, const uint8_t** chosen, uint8_t* chosen
 
 Status use_identity(SSL_CTX* context, const Identity& identity) {
   for (const Bytes& der : identity.chain) {
-    const auto certificate = from_der<OwnedCertificate>(der, d2i_X509);
+    const x509::Cert certificate = x509::decode_cert(der);
     const bool is_leaf = &der == identity.chain.data();
     if (!certificate || (is_leaf ? SSL_CTX_use_certificate(context, certificate.get())
                                  : SSL_CTX_add1_chain_cert(context, certificate.get())) != 1) {
       return setup_failure("the identity's certificate");
     }
   }
-  // With its type named, a key decodes in a fraction of the time.
-  const int type = EVP_PKEY_get_base_id(X509_get0_pubkey(SSL_CTX_get0_certificate(context)));
-  const auto key = from_der<OwnedKey>(identity.tls_key.expose(), [type](auto... arguments) {
-    return d2i_PrivateKey(type, arguments...);
-  });
+  const x509::Key key = x509::decode_key(identity.tls_key.expose());
   if (!key || SSL_CTX_use_PrivateKey(context, key.get()) != 1) {
     return setup_failure("the identity's private key");
   }
@@ -169,6 +149,10 @@ Result<OwnedContext> make_context(const Identity& identity, const std::vector<By
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   // Frames carry their length, so a connection that is cut cannot pass for a whole message.
   SSL_CTX_set_options(context, SSL_OP_CLEANSE_PLAINTEXT | SSL_OP_IGNORE_UNEXPECTED_EOF);
+#ifdef SSL_OP_NO_RX_CERTIFICATE_COMPRESSION
+  // Some releases inflate a certificate past the bound on chains (CVE-2025-66199).
+  SSL_CTX_set_options(context, SSL_OP_NO_RX_CERTIFICATE_COMPRESSION);
+#endif
   SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
   SSL_CTX_set_read_ahead(context, 1);
   SSL_CTX_set_max_cert_list(context, kMaxChainBytes);
@@ -178,7 +162,7 @@ Result<OwnedContext> make_context(const Identity& identity, const std::vector<By
   X509_STORE* store = SSL_CTX_get_cert_store(context);
   X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
   for (const Bytes& der : authorities) {
-    const auto authority = from_der<OwnedCertificate>(der, d2i_X509);
+    const x509::Cert authority = x509::decode_cert(der);
     if (!authority || X509_STORE_add_cert(store, authority.get()) != 1) {
       return setup_failure("a CA certificate");
     }
@@ -211,7 +195,7 @@ Result<TlsContext> TlsContext::for_server(const Identity& identity,
   auto state = std::make_shared<State>();
   state->rules.server = true;
   for (const Bytes& der : revocation_lists) {
-    auto list = from_der<OwnedList>(der, d2i_X509_CRL);
+    x509::Crl list = x509::decode_crl(der);
     if (!list) return setup_failure("a revocation list");
     state->rules.revocation_lists.push_back(std::move(list));
   }

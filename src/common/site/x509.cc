@@ -1,0 +1,81 @@
+#include "common/site/x509.h"
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
+
+namespace horus::x509 {
+namespace {
+
+template <typename Pointer>
+Pointer decode(auto d2i, ByteView der) {
+  const uint8_t* next = der.data();
+  ERR_set_mark();
+  Pointer object(d2i(nullptr, &next, static_cast<long>(der.size())));
+  ERR_pop_to_mark();
+  return next == der.data() + der.size() ? std::move(object) : nullptr;
+}
+
+// OpenSSL 3.0 takes longer to decode a certificate than to check a signature, and one open needs
+// the same few several times. They are public, so they may outlive the image.
+class RecentCertificates {
+ public:
+  // Never destroyed: OpenSSL may be gone by the time that static objects go.
+  static RecentCertificates& instance() {
+    static auto* const recent = new RecentCertificates;
+    return *recent;
+  }
+
+  Cert decode(ByteView der) {
+    // Whoever finds it busy does without. So does a child that was forked at such a moment.
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return x509::decode<Cert>(d2i_X509, der);
+    auto found = std::ranges::find_if(
+        entries_, [&](const Entry& entry) { return std::ranges::equal(entry.der, der); });
+    if (found == entries_.end()) {
+      Cert cert = x509::decode<Cert>(d2i_X509, der);
+      if (!cert) return nullptr;
+      if (entries_.size() == kMostEntries) entries_.pop_back();
+      entries_.push_front({concat({der}), std::move(cert)});
+      found = entries_.begin();
+    }
+    openssl::require(X509_up_ref(found->cert.get()) == 1);
+    return Cert(found->cert.get());
+  }
+
+ private:
+  struct Entry {
+    Bytes der;
+    Cert cert;
+  };
+  static constexpr size_t kMostEntries = 16;
+
+  std::mutex mutex_;
+  std::deque<Entry> entries_;
+};
+
+// EVP_PKEY_NONE unless `der` is PKCS #8.
+int type_of_key(ByteView der) {
+  using Info = Owned<PKCS8_PRIV_KEY_INFO, PKCS8_PRIV_KEY_INFO_free>;
+  const Info info = decode<Info>(d2i_PKCS8_PRIV_KEY_INFO, der);
+  const ASN1_OBJECT* algorithm = nullptr;
+  if (!info || PKCS8_pkey_get0(&algorithm, nullptr, nullptr, nullptr, info.get()) != 1) {
+    return EVP_PKEY_NONE;
+  }
+  return OBJ_obj2nid(algorithm);
+}
+
+}  // namespace
+
+Cert decode_cert(ByteView der) { return RecentCertificates::instance().decode(der); }
+
+Crl decode_crl(ByteView der) { return decode<Crl>(d2i_X509_CRL, der); }
+
+// With its type named, a key decodes in a quarter of the time.
+Key decode_key(ByteView der) {
+  const int type = type_of_key(der);
+  if (type == EVP_PKEY_NONE) return decode<Key>(d2i_AutoPrivateKey, der);
+  return decode<Key>([type](auto... arguments) { return d2i_PrivateKey(type, arguments...); }, der);
+}
+
+}  // namespace horus::x509

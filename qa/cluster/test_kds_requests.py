@@ -234,6 +234,8 @@ def test_only_the_sites_clients_get_past_the_handshake(site, kds, tools, tmp_pat
     other_protocol = tls_context(site.directory / "node1.pem", site.ca)
     other_protocol.set_alpn_protocols(["horus/2"])
     for context, alert in [
+        # Its own alert, sent before it has proved anything, is not logged as a denial.
+        (tls_context(site.directory / "node1.pem", other.ca), "certificate verify failed"),
         (tls_context(other.directory / "node1.pem", site.ca), "unknown ca"),
         (tls_context(site.directory / "kds.pem", site.ca), "unsupported certificate"),
         (tls_context(None, site.ca), "certificate required"),

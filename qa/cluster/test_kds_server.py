@@ -148,6 +148,13 @@ def test_no_key_leaves_while_the_audit_log_cannot_be_written(site, image):
     assert len(site.audit("open")) == served + 1
 
 
+def test_too_few_descriptors_for_the_threads_stop_the_node(site):
+    site.configure("threads = 200")
+    command = ["prlimit", "--nofile=256", HORUS_KDS, "--config", site.kds_toml, "--metrics", "off"]
+    ended = site.tools.stock(*command, status=1)
+    assert "lower 'threads'" in ended.err and "listening" not in ended.out
+
+
 def test_limits_on_connections_are_refused_with_their_name(site, cleanup):
     site.configure(sections="[limits]\nconnections = 3\nconnections_per_client = 2")
     kds = site.start_kds()

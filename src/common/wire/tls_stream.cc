@@ -117,9 +117,12 @@ Status TlsStream::explain(int code) {
   if (reason == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE) {
     return fail(ErrorKind::denied, "the peer has no certificate");
   }
-  // Before the peer has proved who it is, anyone on the path could have sent the alert.
+  // Before the peer has proved who it is, anyone on the path could have sent the alert. A client
+  // sends its Finished after that proof, but a server before it.
   const std::string_view alert = certificate_alert(reason);
-  if (!alert.empty() && SSL_get_finished(connection_, nullptr, 0) != 0) {
+  uint8_t finished = 0;
+  if (!alert.empty() && SSL_is_server(connection_) == 0 &&
+      SSL_get_finished(connection_, &finished, sizeof(finished)) != 0) {
     told_revoked_ = reason == SSL_R_SSLV3_ALERT_CERTIFICATE_REVOKED;
     return fail(ErrorKind::denied, "our certificate was refused: {}", alert);
   }

@@ -3,11 +3,14 @@
 // Boost 1.74 uses std::exchange without including this.
 #include <utility>
 
+#include <thread>
+#include <vector>
+
+#include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/thread_pool.hpp>
 
 namespace horus::kds {
 namespace {
@@ -65,20 +68,31 @@ void Watch::when_writable(Task task) {
   state_->descriptor.async_wait(AsioDescriptor::wait_write, unless_cancelled(std::move(task)));
 }
 
+// Not Asio's thread_pool, which waits for ever if it cannot start all its threads.
 struct Workers::State {
-  explicit State(size_t threads) : pool(threads) {}
+  State() = default;
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() { context.stop(); }
 
-  asio::thread_pool pool;
+  asio::io_context context;
+  asio::executor_work_guard<asio::io_context::executor_type> busy{context.get_executor()};
+  std::vector<std::jthread> threads;
 };
 
-Workers::Workers(size_t threads) : state_(std::make_unique<State>(threads)) {}
+Workers::Workers(size_t threads) : state_(std::make_unique<State>()) {
+  while (state_->threads.size() < threads) {
+    state_->threads.emplace_back([context = &state_->context] { context->run(); });
+  }
+}
+
 Workers::~Workers() = default;
 
-void Workers::post(Task task) { asio::post(state_->pool, std::move(task)); }
+void Workers::post(Task task) { asio::post(state_->context, std::move(task)); }
 
 void Workers::stop() {
-  state_->pool.stop();
-  state_->pool.join();
+  state_->context.stop();
+  state_->threads.clear();
 }
 
 }  // namespace horus::kds

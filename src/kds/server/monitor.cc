@@ -44,7 +44,12 @@ void Monitor::stop() {
 void Monitor::accept() {
   if (auto socket = wire::accept_from(listener_)) {
     if (visitors_.size() >= kMostVisitors) visitors_.erase(visitors_.begin());
-    visitors_.try_emplace(next_id_, std::move(socket->descriptor), loop_);
+    try {
+      visitors_.try_emplace(next_id_, std::move(socket->descriptor), loop_);
+    } catch (const std::exception&) {  // out of memory, or of epoll's watches
+      accept_paused_ = true;
+      return;
+    }
     read(next_id_++);
   } else if (socket.error().kind != ErrorKind::busy) {
     accept_paused_ = true;

@@ -92,35 +92,41 @@ class Server {
         catalog_(store, sequences),
         workers_(loaded_->settings.ceph.threads),
         node_{node_name(listener_.endpoint), store, catalog_, audit, metrics_, workers_} {}
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+  ~Server() { stop_threads(); }
 
   void run(const sigset_t& signals, std::optional<wire::Socket> metrics_listener) {
+    // All that can run out of descriptors comes before the first client is served.
+    while (shards_.size() < loaded_->settings.threads) {
+      shards_.emplace_back(node_, listener_.descriptor, loaded_);
+    }
     metrics_.ceph_up.set(1);
     publish("start");
-    std::vector<std::jthread> threads;
-    std::optional<Monitor> monitor;
     if (metrics_listener) {
-      monitor.emplace(std::move(metrics_listener->descriptor),
-                      Monitor::Sources{[this] { return metrics(); }, [this] { return health(); }});
-      threads.emplace_back(&Monitor::run, &*monitor);
+      monitor_.emplace(std::move(metrics_listener->descriptor),
+                       Monitor::Sources{[this] { return metrics(); }, [this] { return health(); }});
+      threads_.emplace_back(&Monitor::run, &*monitor_);
       say("metrics on " + metrics_listener->endpoint.to_string());
     }
-    for (size_t i = 0; i < loaded_->settings.threads; ++i) {
-      threads.emplace_back(&Shard::run,
-                           &shards_.emplace_back(node_, listener_.descriptor, loaded_));
-    }
+    for (Shard& shard : shards_) threads_.emplace_back(&Shard::run, &shard);
     say("listening on " + listener_.endpoint.to_string());
 
     wait_for_stop(signals);
-    shutdown(listener_.descriptor.get(), SHUT_RD);  // so that new clients fail over at once
-    for (Shard& shard : shards_) shard.stop();
-    if (monitor) monitor->stop();
-    threads.clear();
-    workers_.stop();
+    stop_threads();
     record("stop");
     say("stopped");
   }
 
  private:
+  void stop_threads() {
+    shutdown(listener_.descriptor.get(), SHUT_RD);  // so that new clients fail over at once
+    for (Shard& shard : shards_) shard.stop();
+    if (monitor_) monitor_->stop();
+    threads_.clear();
+    workers_.stop();
+  }
+
   void wait_for_stop(const sigset_t& signals) {
     while (true) {
       const int number = sigtimedwait(&signals, nullptr, &kProbePeriod);
@@ -194,6 +200,8 @@ class Server {
   Workers workers_;
   Node node_;
   std::list<Shard> shards_;
+  std::optional<Monitor> monitor_;
+  std::vector<std::jthread> threads_;
   std::atomic<bool> probing_ = false;
   std::atomic<bool> audit_required_ = true;
 };
@@ -229,8 +237,14 @@ Status serve(const Options& options) {
   const auto store = HORUS_TRY(CephStore::connect(settings.ceph));
   auto metrics_listener = HORUS_TRY(listen_for_metrics(settings.metrics));
   wire::Socket listener = HORUS_TRY(wire::listen_on(settings.listen));
-  Server(options, std::move(loaded), *store, sequences, audit, std::move(listener))
-      .run(signals, std::move(metrics_listener));
+  try {
+    Server(options, std::move(loaded), *store, sequences, audit, std::move(listener))
+        .run(signals, std::move(metrics_listener));
+  } catch (const std::runtime_error& error) {  // Boost's and the standard library's system errors
+    return fail(ErrorKind::io,
+                "cannot run: {}; lower 'threads', or raise the limits on open files and tasks",
+                error.what());
+  }
   return {};
 }
 

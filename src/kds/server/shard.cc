@@ -59,7 +59,14 @@ void Shard::accept() {
       drop(*strangers_.begin());
     }
     const Id id = next_id_++;
-    await(id, slots_.try_emplace(id, space_, *std::move(socket), loop_).first->second);
+    try {
+      slots_.try_emplace(id, space_, *std::move(socket), loop_);
+    } catch (const std::exception& error) {  // out of memory, or of epoll's watches
+      log::info("cannot take a connection: {}", error.what());
+      accept_paused_ = true;
+      return;
+    }
+    await(id, slots_.at(id));
   }
   if (!stop_by_) listening_.when_readable([this] { accept(); });
 }

@@ -17,6 +17,9 @@ std::string lowercase(std::string_view text);
 // Decimal digits only, with no sign and no overflow.
 std::optional<uint64_t> parse_decimal(std::string_view text);
 
+// Of a command line's word. A lone "-" is an argument.
+constexpr bool is_option(std::string_view word) { return word.size() > 1 && word[0] == '-'; }
+
 // `*` matches any run of bytes and `?` any one byte.
 bool matches_pattern(std::string_view pattern, std::string_view name);
 

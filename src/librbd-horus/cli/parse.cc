@@ -75,13 +75,11 @@ Status check_given(const Parameter& parameter, const Call::Values& values) {
   return {};
 }
 
-bool looks_like_option(const std::string& word) { return word.size() > 1 && word[0] == '-'; }
-
 // Removes the words that are arguments whatever they look like.
 Words take_literal_words(const Verb& verb, Words& words) {
   const bool has_rest = std::ranges::count(verb.parameters, Count::rest, &Parameter::count) > 0;
   const auto first = std::ranges::find_if(words, [&](const std::string& word) {
-    return word == "--" || (has_rest && !looks_like_option(word));
+    return word == "--" || (has_rest && !horus::is_option(word));
   });
   Words literal(first != words.end() && *first == "--" ? first + 1 : first, words.end());
   words.erase(first, words.end());
@@ -109,7 +107,7 @@ Result<Call::Values> parse_arguments(const Verb& verb, Words words) {
   } catch (const CLI::ParseError& error) {
     return Error{ErrorKind::invalid, error.what()};
   }
-  const auto stray = std::ranges::find_if(arguments, looks_like_option);
+  const auto stray = std::ranges::find_if(arguments, horus::is_option);
   if (stray != arguments.end()) return unknown_option(*stray, options);
   arguments.insert(arguments.end(), literal.begin(), literal.end());
   HORUS_TRY(assign_arguments(verb, arguments, values));

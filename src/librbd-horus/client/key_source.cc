@@ -13,10 +13,7 @@ class OwnerKeySource final : public KeySource {
 
   Result<Access> open(const SignedHeader& header, uint64_t /*image_bytes*/,
                       KeyRing& ring) override {
-    const Draft draft = HORUS_TRY(owner_.open(header));
-    for (const TreeEntry& tree : header->trees) {
-      HORUS_TRY(ring.add_root(tree.id, tree.shape, draft.contents().roots.at(tree.id)));
-    }
+    HORUS_TRY(add_roots(owner_, header, ring));
     const auto& identity = owner_.credentials().identity;
     return Access{identity ? identity->name : "owner", true, Coverage(kWholeImage)};
   }
@@ -35,6 +32,14 @@ class OwnerKeySource final : public KeySource {
 };
 
 }  // namespace
+
+Status add_roots(Owner& owner, const SignedHeader& header, KeyRing& ring) {
+  const Draft draft = HORUS_TRY(owner.open(header));
+  for (const TreeEntry& tree : header->trees) {
+    HORUS_TRY(ring.add_root(tree.id, tree.shape, draft.contents().roots.at(tree.id)));
+  }
+  return {};
+}
 
 bool is_stale_header(const Error& error) {
   return error.kind == ErrorKind::busy && error.os_error == ESTALE;

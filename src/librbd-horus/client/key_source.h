@@ -47,6 +47,9 @@ class KeySource {
   [[nodiscard]] virtual Owner* owner() { return nullptr; }
 };
 
+// Opens `header` as `owner`, and adds the root of each of its trees.
+Status add_roots(Owner& owner, const SignedHeader& header, KeyRing& ring);
+
 // The KDS read another header from Ceph than the caller did. Its kind is `busy`.
 bool is_stale_header(const Error& error);
 

@@ -23,10 +23,7 @@ class LentOwner final : public KeySource {
   Result<Access> open(const SignedHeader& header, uint64_t /*image_bytes*/,
                       KeyRing& ring) override {
     const std::lock_guard lock(mutex_);
-    const Draft draft = HORUS_TRY(owner_.open(header));
-    for (const TreeEntry& tree : header->trees) {
-      HORUS_TRY(ring.add_root(tree.id, tree.shape, draft.contents().roots.at(tree.id)));
-    }
+    HORUS_TRY(add_roots(owner_, header, ring));
     return Access{.name = "sweep", .owner = true, .coverage = Coverage(kWholeImage)};
   }
   Status fetch(const SignedHeader& /*header*/, Range /*range*/, KeyRing& /*ring*/) override {

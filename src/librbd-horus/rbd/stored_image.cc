@@ -227,15 +227,4 @@ Result<std::optional<std::string>> StoredImage::metadata(const std::string& key)
   return std::optional(std::move(value));
 }
 
-Status StoredImage::set_metadata(const std::string& key, const std::string& value) const {
-  return ceph_status(HORUS_REAL(rbd_metadata_set)(handle(), key.c_str(), value.c_str()),
-                     fmt::format("cannot set the metadata key {}", key));
-}
-
-Status StoredImage::remove_metadata(const std::string& key) const {
-  const int result = HORUS_REAL(rbd_metadata_remove)(handle(), key.c_str());
-  return ceph_status(result == -ENOENT ? 0 : result,
-                     fmt::format("cannot remove the metadata key {}", key));
-}
-
 }  // namespace horus

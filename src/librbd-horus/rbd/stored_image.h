@@ -82,8 +82,6 @@ class StoredImage {
   [[nodiscard]] Result<std::vector<Watcher>> watchers() const;
 
   [[nodiscard]] Result<std::optional<std::string>> metadata(const std::string& key) const;
-  Status set_metadata(const std::string& key, const std::string& value) const;
-  Status remove_metadata(const std::string& key) const;  // succeeds if there is none
 
  private:
   struct State;

@@ -26,8 +26,6 @@ bool listed(std::string_view list, std::string_view word) {
   return std::ranges::count(split(list, ' '), word) > 0;
 }
 
-bool is_option(std::string_view word) { return word.size() > 1 && word[0] == '-'; }
-
 bool takes(const std::string& option, const std::string& next, bool command_found) {
   if (listed(kValueOptions, option)) return true;
   return !listed(kSwitches, option) && !is_option(next) &&

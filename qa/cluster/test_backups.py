@@ -254,7 +254,8 @@ def test_another_images_header_or_rescue_copy_lends_no_tree(pool, owner):
     image.set_header(other.header())
     owner.horus("header", "restore", image)
     image.write_stored(0, other.read_stored(0, 4 * MIB))
-    assert "unrelated" in owner.horus("header", "restore", image).err
+    assert "unrelated" in owner.horus("header", "restore", image, status=3).err
+    assert "unrelated" in owner.horus("header", "restore", image, "--force").err
     assert trees(image).isdisjoint(trees(other))
     assert owner.read(image, 0, 4) == b"ours"
 

@@ -16,6 +16,29 @@ using namespace horus::plugin;
 
 namespace {
 
+// As stored now. A header that is lost or damaged has none, and is copied as it is.
+Result<std::vector<TreeId>> stored_trees(const StoredImage& image) {
+  const auto header = SignedHeader::parse(HORUS_TRY(image.header_store().load()).value_or(""));
+  std::vector<TreeId> trees;
+  if (!header) return trees;
+  for (const TreeEntry& tree : header->fields().trees) trees.push_back(tree.id);
+  return trees;
+}
+
+// librbd copies the header at one moment, before the data or after it. So the copy may get blocks
+// of a tree that was added later, or pruned earlier. A snapshot's trees stay, whatever happens.
+Result<int> copy_with_its_trees(const Volume& source, const char* name,
+                                const std::function<int()>& real_copy) {
+  if (source.at_snapshot()) return real_copy();
+  const std::vector<TreeId> before = HORUS_TRY(stored_trees(source.image()));
+  if (const int code = real_copy(); code < 0) return code;
+  if (HORUS_TRY(stored_trees(source.image())) == before) return 0;
+  return fail(ErrorKind::busy,
+              "its keys changed while it was copied, so parts of {} may be unreadable; remove that "
+              "copy, and copy again or from a snapshot",
+              name);
+}
+
 // A new image gets the stored bytes and the header, so this needs no key.
 template <typename Function, typename... Args>
 int copy_to_new(Function* real_copy, rbd_image_t image, rados_ioctx_t ioctx, const char* name,
@@ -24,7 +47,9 @@ int copy_to_new(Function* real_copy, rbd_image_t image, rados_ioctx_t ioctx, con
   if (disk == nullptr || disk->volume() == nullptr) return real_copy(image, ioctx, name, args...);
   return disk->after_requests([&] {
     admit_guarded_images(ioctx);
-    const int code = real_copy(image, ioctx, name, args...);
+    const Result<int> copied = copy_with_its_trees(
+        *disk->volume(), name, [&] { return real_copy(image, ioctx, name, args...); });
+    const int code = copied ? *copied : disk->report(copied.error());
     if (code == 0) {
       adopt_if_owner(ioctx, name, disk->volume()->image().name(), Arrival::copy,
                      disk->passphrase());

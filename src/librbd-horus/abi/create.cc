@@ -70,7 +70,8 @@ int clone_image(Function* real_clone, Place parent, const char* snapshot, Place 
   });
 }
 
-// Aborting copies the destination's header back, along with what was written there.
+// Aborting copies back the data, and with it a rescue copy that has the destination's name. The
+// source keeps the header that it had.
 int abort_migration(rados_ioctx_t ioctx, const char* name, const std::function<int()>& real_abort) {
   admit_guarded_images(ioctx);
   rbd_image_migration_status_t status{};

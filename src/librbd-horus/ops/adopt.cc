@@ -1,14 +1,17 @@
 #include "librbd-horus/ops/adopt.h"
 
+#include <algorithm>
+
 #include "common/base/log.h"
 #include "librbd-horus/ops/change.h"
 #include "librbd-horus/ops/image_facts.h"
 #include "librbd-horus/ops/writers.h"
+#include "librbd-horus/rbd/snapshot_ids.h"
 
 namespace horus {
 namespace {
 
-// The trees of a parent's header that its clone cannot meet, as they began after its snapshot.
+// The trees of a parent's header that began after its clone's snapshot.
 Result<std::vector<TreeId>> trees_newer_than_clone(const StoredImage& image, const Header& header) {
   std::vector<TreeId> newer;
   const std::optional<Parent> parent = HORUS_TRY(image.parent());
@@ -19,6 +22,32 @@ Result<std::vector<TreeId>> trees_newer_than_clone(const StoredImage& image, con
     if (tree.after_snapshot >= parent->snapshot_id) newer.push_back(tree.id);
   }
   return newer;
+}
+
+// Whether a clone may have, or be about to get, blocks that are not its snapshot's. Under the name
+// in its header it is open to writers, and whoever opened it so goes on after a rename. Stock tools
+// such as `rbd import-diff` write under any name.
+Result<bool> may_be_used(const StoredImage& clone, const Header& header) {
+  const auto is_another = [&](const Watcher& watcher) {
+    return watcher.client_id != clone.pool().client_id();
+  };
+  if (header.image == clone.name()) return true;
+  // Writers before data: one that has gone has left its data behind.
+  const std::vector<Watcher> watchers = HORUS_TRY(clone.watchers());
+  if (std::ranges::any_of(watchers, is_another)) return true;
+  if (!HORUS_TRY(list_writers(clone)).empty()) return true;
+  if (HORUS_TRY(has_own_data(clone))) return true;
+  return !HORUS_TRY(read_snapshot_ids(clone)).existing.empty();
+}
+
+Result<std::vector<TreeId>> unneeded_trees(const StoredImage& image, const Header& header) {
+  std::vector<TreeId> newer = HORUS_TRY(trees_newer_than_clone(image, header));
+  if (newer.empty() || !HORUS_TRY(may_be_used(image, header))) return newer;
+  log::warning(
+      "{0} may have been written to, so it keeps its parent's later keys; `rbd-horus prune {0}` "
+      "drops those that it does not need",
+      image.name().spec());
+  return std::vector<TreeId>();
 }
 
 // Of many clones of one snapshot, only the first finds the parent on a tree that it knows.
@@ -77,7 +106,7 @@ Result<Arrival> adopt_draft(const StoredImage& image, Draft& draft, Arrival arri
     draft.adopt_as_moved(image.name(), image.rbd_id());
     return arrival;
   }
-  const std::vector<TreeId> unneeded = HORUS_TRY(trees_newer_than_clone(image, draft.fields()));
+  const std::vector<TreeId> unneeded = HORUS_TRY(unneeded_trees(image, draft.fields()));
   HORUS_TRY(draft.adopt_as_copy(image.name(), image.rbd_id(), HORUS_TRY(image.newest_snapshot())));
   for (const TreeId tree : unneeded) {
     if (tree != draft.fields().write_tree().id) draft.drop_tree(tree);
@@ -107,6 +136,12 @@ Status adopt_new_image(const Pool& pool, const std::string& name, Owner& owner, 
 Status adopt_if_never_served(const StoredImage& image, Owner& owner) {
   const SignedHeader header = HORUS_TRY(load_header(image.header_store()));
   if (header->served || header.check_name(image.name())) return {};
+  if (header->cipher == Cipher::gcm && HORUS_TRY(may_return_to_source(image))) {
+    return fail(
+        ErrorKind::busy,
+        "it is being migrated under a new name; run `rbd-horus adopt {}`, and open it again",
+        image.name().spec());
+  }
   return adopt_in_passing(image, owner, Arrival::detect, Asked::no);
 }
 

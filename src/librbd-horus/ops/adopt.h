@@ -28,8 +28,8 @@ Result<Arrival> adopt_draft(const StoredImage& image, Draft& draft, Arrival arri
 // waits for the parent's writers. XTS has one tree for life, so there it does nothing.
 Status separate_from_parent(const StoredImage& image, Owner& owner, const Header& header);
 
-// Always writes a new header. A clone drops the trees that are newer than its snapshot, and its
-// parent is moved off those that it keeps. `image` may be read-only.
+// Always writes a new header. An unused clone drops the trees that are newer than its snapshot, and
+// its parent is moved off those that it keeps. `image` may be read-only.
 Result<Adopted> adopt_image(const StoredImage& image, Owner& owner, Arrival arrival);
 
 // For the call that has just cloned, copied, renamed or migrated `name`. Does nothing if the image
@@ -37,7 +37,7 @@ Result<Adopted> adopt_image(const StoredImage& image, Owner& owner, Arrival arri
 Status adopt_new_image(const Pool& pool, const std::string& name, Owner& owner, Arrival arrival);
 
 // For an owner's writable open: adopts a foreign image that never had a KDS lockbox, and does
-// nothing to any other.
+// nothing to any other. That starts a tree, so with GCM it fails during a migration.
 Status adopt_if_never_served(const StoredImage& image, Owner& owner);
 
 }  // namespace horus

@@ -64,6 +64,57 @@ Status check_not_put_back(const SignedHeader& header, const std::optional<Signed
               header->image.spec());
 }
 
+Status check_mirroring(const StoredImage& image) {
+  if ((HORUS_TRY(image.features()) & RBD_FEATURE_JOURNALING) != 0) {
+    return fail(ErrorKind::unsupported,
+                "the image is journaled, and a journal's mirror would miss changes of the header; "
+                "run `rbd feature disable {} journaling`, and mirror it by snapshots",
+                image.name().spec());
+  }
+  if (HORUS_TRY(mirror_role(image)) == MirrorRole::secondary) {
+    return fail(ErrorKind::unsupported,
+                "the image is a mirror that is not primary; make the change at the primary site, "
+                "or promote this one first");
+  }
+  return {};
+}
+
+// Aborting copies the data back to the source, and leaves the source the header that it had.
+Error undone_by_abort() {
+  return fail(ErrorKind::busy,
+              "the image is being migrated, and `rbd migration abort` would undo this change but "
+              "keep the data; commit or abort the migration first");
+}
+
+// Grants that have merely expired stay so under any header.
+bool ends_grants(Policy before, const Policy& after) {
+  const auto same = [](const EndedGrant& a, const EndedGrant& b) {
+    return a.client == b.client && a.ended == b.ended;
+  };
+  if (std::ranges::equal(before.ended(), after.ended(), same)) return false;
+  before.end_expired(unix_now());
+  return !std::ranges::equal(before.ended(), after.ended(), same);
+}
+
+bool drops_endorsements(const Header& before, const Header& after) {
+  return std::ranges::any_of(before.endorsements, [&](const Endorsement& earlier) {
+    return std::ranges::count(after.endorsements, earlier.owner, &Endorsement::owner) == 0;
+  });
+}
+
+// Fails unless the edit could be undone without losing data or letting anyone back in.
+Status edit_undoably(const HeaderEdit& edit, const SignedHeader& current, Draft& draft) {
+  const Policy policy = draft.policy();
+  HORUS_TRY(edit(current, draft));
+  const Header& before = current.fields();
+  const Header& after = draft.fields();
+  if (before.uuid == after.uuid && same_trees(before, after) && same_lockboxes(before, after) &&
+      !drops_endorsements(before, after) && !ends_grants(policy, draft.policy())) {
+    return {};
+  }
+  return undone_by_abort();
+}
+
 void warn_unless(const Status& status, const StoredImage& image, std::string_view what) {
   if (!status) log::warning("{}: {}: {}", image.name().spec(), what, status.error().message);
 }
@@ -84,7 +135,8 @@ Result<Changed> change_image(const StoredImage& image, Owner& owner, const Heade
                              Foreign foreign) {
   // Checked before any passphrase is tried, and again for each header that the swap may replace.
   HORUS_TRY(check_usable(HORUS_TRY(load_header(image.header_store())), image, foreign));
-  HORUS_TRY(check_changeable(image));
+  HORUS_TRY(check_mirroring(image));
+  const bool migrating = HORUS_TRY(may_return_to_source(image));
   // Read before the header that it is compared with, since it is written after it.
   const std::optional<SignedHeader> copy = HORUS_TRY(read_rescue_copy(image.blocks()));
 
@@ -97,7 +149,7 @@ Result<Changed> change_image(const StoredImage& image, Owner& owner, const Heade
     if (foreign == Foreign::refuse && current->rbd_id != image.rbd_id()) {
       draft.adopt_as_moved(image.name(), image.rbd_id());
     }
-    HORUS_TRY(edit(current, draft));
+    HORUS_TRY(migrating ? edit_undoably(edit, current, draft) : edit(current, draft));
     return endorse_if_owner(draft, owner.credentials());
   };
   Changed changed{HORUS_TRY(change_header(image.header_store(), owner, checked_edit))};
@@ -120,18 +172,8 @@ Status endorse_if_owner(Draft& draft, const OwnerCredentials& credentials) {
 }
 
 Status check_changeable(const StoredImage& image) {
-  if ((HORUS_TRY(image.features()) & RBD_FEATURE_JOURNALING) != 0) {
-    return fail(ErrorKind::unsupported,
-                "the image is journaled, and a journal's mirror would miss changes of the header; "
-                "run `rbd feature disable {} journaling`, and mirror it by snapshots",
-                image.name().spec());
-  }
-  if (HORUS_TRY(mirror_role(image)) == MirrorRole::secondary) {
-    return fail(ErrorKind::unsupported,
-                "the image is a mirror that is not primary; make the change at the primary site, "
-                "or promote this one first");
-  }
-  return {};
+  HORUS_TRY(check_mirroring(image));
+  return HORUS_TRY(may_return_to_source(image)) ? Status(undone_by_abort()) : Status();
 }
 
 Status notify_clients(const StoredImage& image) {

@@ -24,7 +24,8 @@ enum class Foreign : uint8_t { refuse, allow };
 // Checks the name and the state, applies `edit` in one compare-and-swap, and tells open clients.
 // `edit` may run several times. An identity that has a lockbox endorses the result. If trees or
 // lockboxes changed, the rescue copy follows; that is the only data write, and it borrows the
-// exclusive lock from a running client for a moment.
+// exclusive lock from a running client for a moment. While a migration can be aborted, it fails
+// with `busy` if `edit` changes trees or lockboxes, or ends a grant or an endorsement.
 //
 // `image` may be read-only, and is best opened so: a killed tool then leaves no watch behind.
 Result<Changed> change_image(const StoredImage& image, Owner& owner, const HeaderEdit& edit,
@@ -34,7 +35,8 @@ Result<Changed> change_image(const StoredImage& image, Owner& owner, const Heade
 // key, so that older keys can leave the header.
 Status endorse_if_owner(Draft& draft, const OwnerCredentials& credentials);
 
-// Fails if the header cannot be changed here: a mirror would miss the change, or overwrite it.
+// Fails if keys cannot be changed here and now: a mirror would miss the change, or overwrite it, or
+// aborting a migration would undo it.
 Status check_changeable(const StoredImage& image);
 
 // Makes open clients read the header again. Fails with `busy`, naming those that did not answer.

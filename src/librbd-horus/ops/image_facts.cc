@@ -3,6 +3,7 @@
 #include <rbd/librbd.h>
 
 #include <array>
+#include <cerrno>
 #include <chrono>
 #include <thread>
 
@@ -57,6 +58,26 @@ Result<std::optional<std::string>> migration_source(const StoredImage& image) {
   std::string source = fmt::format("{}.{}", status.source_pool_id, status.source_image_id);
   HORUS_REAL(rbd_migration_status_cleanup)(&status);
   return source;
+}
+
+Result<bool> may_return_to_source(const StoredImage& image) {
+  const std::optional<std::string> source = HORUS_TRY(migration_source(image));
+  return source && !source->starts_with('-');  // an import's pool id is -1
+}
+
+Result<bool> has_own_data(const StoredImage& image) {
+  const auto stop_at_data = [](uint64_t, size_t, int exists, void* found) {
+    if (exists == 0) return 0;
+    *static_cast<bool*>(found) = true;
+    return -ECANCELED;
+  };
+  const uint64_t size = to_bytes(HORUS_TRY(image.size()));
+  bool found = false;
+  const int code =
+      HORUS_REAL(rbd_diff_iterate2)(image.handle(), nullptr, 0, size, /*include_parent=*/0,
+                                    /*whole_object=*/1, stop_at_data, &found);
+  if (!found) HORUS_TRY(ceph_status(code, "cannot list the image's allocated extents"));
+  return found;
 }
 
 Result<std::vector<std::string>> descendants(const StoredImage& image) {

@@ -14,6 +14,11 @@ Result<MirrorRole> mirror_role(const StoredImage& image);
 
 // The Header::rbd_id of the image that this one is being migrated from.
 Result<std::optional<std::string>> migration_source(const StoredImage& image);
+// Whether `rbd migration abort` could still return to a source image. An import has none.
+Result<bool> may_return_to_source(const StoredImage& image);
+
+// Whether the head holds data that is not its parent's.
+Result<bool> has_own_data(const StoredImage& image);
 
 // Clones, clones of those, and so on, as `rbd` spells them.
 Result<std::vector<std::string>> descendants(const StoredImage& image);

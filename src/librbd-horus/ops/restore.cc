@@ -139,6 +139,14 @@ class Restoration {
     if (is_own_past(source) && source.place != Place::rescue_copy) return {};
     // Another image's roots would become readable to this one's clients.
     const bool kin = are_kin(source.header.fields(), draft.fields());
+    if (!kin && source.place == Place::rescue_copy && !options_->force) {
+      return fail(ErrorKind::denied,
+                  "the rescue copy is that of {0}, an unrelated image, and may hold the only keys "
+                  "to data imported from there. To get that data, run stock `rbd export {1} - | "
+                  "rbd import - NEW`, and `rbd-horus header restore NEW`. --force destroys those "
+                  "keys, and keeps this image's",
+                  source.header->image.spec(), image_->name().spec());
+    }
     if (!kin && (source.place == Place::metadata || is_own(*base_))) {
       warnings_.push_back(fmt::format("{} was that of {}, an unrelated image, and is ignored",
                                       source.name, source.header->image.spec()));

@@ -15,7 +15,8 @@ struct RestoreOptions {
   bool drop_grants = false;
   // Agrees to undo an erase, and to grants that may have been dropped since the copy was made.
   bool confirmed = false;
-  // Goes on without headers that cannot be opened, and so perhaps without their trees.
+  // Goes on without headers that cannot be opened or are unrelated, and so perhaps without their
+  // trees.
   bool force = false;
 };
 

@@ -8,6 +8,7 @@
 #include "common/base/units.h"
 #include "librbd-horus/client/key_source.h"
 #include "librbd-horus/io/data_path.h"
+#include "librbd-horus/rbd/snapshot_ids.h"
 #include "librbd-horus/volume/volume.h"
 #include "librbd-horus/writers/sweep.h"
 
@@ -60,10 +61,30 @@ class VolumeTarget final : public SweepTarget {
   Volume& volume_;
 };
 
+// The coverage of sweeps that were shrunk while the image had snapshots. A rollback brings old
+// blocks back to the part that was done and leaves no sign, so the next run reads that part again.
+constexpr const char* kRecheckNote = "recheck";
+
+Coverage to_recheck(const Header& header) {
+  const auto note = header.notes.find(kRecheckNote);
+  if (note == header.notes.end()) return {};
+  return Coverage::decode(note->second).value_or(Coverage(kWholeImage));
+}
+
+Coverage to_visit(const Header& header) {
+  Coverage coverage = unswept(header);
+  coverage.add(to_recheck(header));
+  return coverage;
+}
+
 // Strikes what lies below `offset` from the sweeps of `begun`. Another owner may have recorded more
 // since, under a newer tree or over a wider range, and that stays. No client needs to hear of it.
-Status strike_swept(HeaderStore& store, Owner& owner, const SignedHeader& begun, uint64_t offset) {
+Status strike_swept(const StoredImage& image, Owner& owner, const SignedHeader& begun,
+                    uint64_t offset) {
   const Coverage swept = unswept(begun.fields());
+  // A snapshot that is taken later has the swept blocks.
+  const bool may_roll_back = !HORUS_TRY(read_snapshot_ids(image)).existing.empty();
+  HeaderStore& store = image.header_store();
   HORUS_TRY(change_header(store, owner, [&](const SignedHeader& current, Draft& draft) -> Status {
     HORUS_TRY(current.check_follows(begun));
     std::vector<Sweep>& sweeps = draft.fields().sweeps;
@@ -73,6 +94,13 @@ Status strike_swept(HeaderStore& store, Owner& owner, const SignedHeader& begun,
       }
     }
     std::erase_if(sweeps, [](const Sweep& sweep) { return sweep.coverage.empty(); });
+    if (sweeps.empty()) {
+      draft.fields().notes.erase(kRecheckNote);
+    } else if (may_roll_back) {
+      Coverage recheck = to_recheck(current.fields());
+      recheck.add(swept);
+      draft.fields().notes[kRecheckNote] = recheck.encode();
+    }
     return {};
   }));
   return {};
@@ -106,10 +134,10 @@ Result<SweepOutcome> sweep_image(StoredImage& writable, Owner& owner, const Sign
   VolumeTarget target(*volume);
   const auto checkpoint = [&](uint64_t offset) {
     const std::lock_guard lock(owner_mutex);
-    return strike_swept(writable.header_store(), owner, header, offset);
+    return strike_swept(writable, owner, header, offset);
   };
   Result<SweepOutcome> outcome =
-      run_sweep(target, real_clock(), unswept(header.fields()), HORUS_TRY(volume->size()),
+      run_sweep(target, real_clock(), to_visit(header.fields()), HORUS_TRY(volume->size()),
                 {options.bytes_per_second, options.progress, checkpoint});
   if (!outcome) return explain(outcome.error(), *volume, options.wait.fence);
   HORUS_TRY(volume->close());
@@ -131,7 +159,7 @@ Result<uint64_t> switch_and_sweep(const StoredImage& image, Owner& owner,
                 "'rbd-horus verify' lists them. Overwrite or discard them, and run this again",
                 format_coverage(outcome.damaged.to_coverage()));
   }
-  HORUS_TRY(strike_swept(image.header_store(), owner, header, kMaxImageBytes));
+  HORUS_TRY(strike_swept(image, owner, header, kMaxImageBytes));
   return outcome.rewritten_bytes;
 }
 

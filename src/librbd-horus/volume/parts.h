@@ -28,6 +28,7 @@ struct Volume::Parts {
   Steward steward;
 
   std::mutex resize_mutex;
+  std::atomic<bool> at_snapshot = options.at_snapshot;
   std::atomic<bool> closed = false;
 };
 

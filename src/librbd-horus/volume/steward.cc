@@ -140,6 +140,7 @@ void Steward::check_by(const std::function<void(KeyKeeper::Handle)>& look) {
   look(handle);
   terms_ = keys_.terms();
   if (headers_.trusted() != before) look_ahead(0);
+  if (std::exchange(notices_seen_, check.notices) != check.notices) writes_.doubt_rescue_copy();
   rung_ |= gate_.end_check(check, terms_);
   path_.wake();
 }

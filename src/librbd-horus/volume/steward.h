@@ -52,6 +52,7 @@ class Steward {
   KeyKeeper keys_;
   WriteKeeper writes_;
   Terms terms_;
+  uint64_t notices_seen_ = 0;
   bool rung_ = false;
   RangeSet wanted_keys_;
   std::optional<uint64_t> watch_;

@@ -73,6 +73,7 @@ DataPath& Volume::io() { return parts_->path; }
 const Layout& Volume::layout() const { return parts_->layout; }
 std::shared_ptr<const SignedHeader> Volume::header() const { return parts_->headers.latest(); }
 StoredImage& Volume::image() const { return parts_->image; }
+bool Volume::at_snapshot() const { return parts_->at_snapshot; }
 Result<uint64_t> Volume::size() const { return parts_->steward.refresh_size(); }
 Status Volume::refresh() { return parts_->steward.refresh(); }
 
@@ -94,6 +95,7 @@ Status Volume::run_quiesced(const std::function<Status()>& work) {
 }
 
 void Volume::set_at_snapshot(bool at_snapshot) {
+  parts_->at_snapshot = at_snapshot;
   parts_->gate.set_read_only(at_snapshot || parts_->options.mode == OpenMode::read_only);
   parts_->gate.notice();
 }

@@ -57,6 +57,7 @@ class Volume {
   [[nodiscard]] const Layout& layout() const;
   [[nodiscard]] std::shared_ptr<const SignedHeader> header() const;
   [[nodiscard]] StoredImage& image() const;
+  [[nodiscard]] bool at_snapshot() const;
 
   // The logical size of the head, or of the snapshot that the handle is set to.
   [[nodiscard]] Result<uint64_t> size() const;

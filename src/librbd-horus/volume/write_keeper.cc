@@ -67,10 +67,16 @@ Status WriteKeeper::advance(const Terms& terms, const SignedHeader* header, bool
   return {};
 }
 
+// Writers also ring each other by notices. Without an older snapshot, those cost no read.
+void WriteKeeper::doubt_rescue_copy() {
+  if (snapshots_predate_rescue_copy_) gate_.set_ready_tree(0);
+}
+
 // An export must hold the root of every tree that it has blocks of.
 Status WriteKeeper::prepare_tree(const SignedHeader& header) {
   HORUS_TRY(update_rescue_copy(image_.blocks(), image_.header_store(), header)
                 .within("cannot update the rescue copy of the header"));
+  snapshots_predate_rescue_copy_ = header->rescue_copy && HORUS_TRY(image_.newest_snapshot()) != 0;
   gate_.set_ready_tree(header->write_tree().id);
   path_.wake();
   return {};

@@ -21,6 +21,8 @@ class WriteKeeper final : private Holder {
   // `header` is the one behind `terms`, if there are keys. `rung` says that the roster may have
   // changed.
   void work(const Terms& terms, const SignedHeader* header, bool rung);
+  // Call before requests go on after a notice, which may be that of another client's rollback.
+  void doubt_rescue_copy();
   [[nodiscard]] Millis next_work() const { return work_at_; }
   Status leave();
 
@@ -44,6 +46,7 @@ class WriteKeeper final : private Holder {
   Member member_;
 
   bool looked_since_joining_ = false;
+  bool snapshots_predate_rescue_copy_ = false;
   uint64_t writes_flushed_ = 0;
   Millis work_at_ = Millis::max();
 };

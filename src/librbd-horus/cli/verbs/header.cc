@@ -115,8 +115,8 @@ Verb describe_restore() {
                       "for copies that have another passphrase"},
                      {"--drop-grants", "", "end all grants"},
                      {"--force", "",
-                      "go on without headers that do not open, or with a backup that cannot be "
-                      "shown to belong here"},
+                      "go on without headers that do not open, over another image's rescue copy, "
+                      "or with a backup that cannot be shown to belong here"},
                      kMoved,
                      kCopy},
       .shared = kCeph | kOwner | kYes,

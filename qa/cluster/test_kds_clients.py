@@ -18,6 +18,7 @@ from kds_client import OPEN, frame, string
 from netns import Link, Namespace
 from reader import Header
 from rig import BUILD, GIB, KIB, MIB, ClientError, Site
+from rig.site import patient
 
 OPEN_AND_READ = """
 def open_and_read(ioctx, name):
@@ -121,6 +122,14 @@ def test_extending_a_grant_interrupts_nothing(site, pool):
         disk.write(b"new", 15 * MIB)
 
 
+def wait_for_opens(nodes, more):
+    def opens():
+        return sum(node.metric("opens_total") for node in nodes)
+
+    enough = opens() + more
+    nodes[0].wait_until(lambda: opens() >= enough, "opens")
+
+
 def test_every_open_succeeds_while_any_two_of_three_nodes_are_killed(three, pool):
     nodes = [three.start_kds(node) for node in range(3)]
     opener = Opener(three.client("node1").client(), greeting_image(three, pool))
@@ -135,10 +144,11 @@ def test_every_open_succeeds_while_any_two_of_three_nodes_are_killed(three, pool
         [survivor] = set(nodes) - set(victims)
         for victim in victims:
             victim.kill()
-        enough = survivor.metric("opens_total") + 3
-        survivor.wait_until(lambda s=survivor, n=enough: s.metric("opens_total") >= n, "opens")
+        wait_for_opens([survivor], 3)
         for victim in victims:
             victim.start()
+        # An open that found the victims dead must be over before the survivor dies too.
+        wait_for_opens(nodes, 2)
     stop.touch()
     opener.client.receive()
 
@@ -193,7 +203,8 @@ def test_partitions_in_network_namespaces(site, cluster, pool, cleanup):
     for number in range(3):
         far = Namespace(cluster, cleanup)
         links.append(Link(home, far, number))
-        command = [BUILD / "bin/horus-kds", "--config", site.kds_toml, "--listen", "0.0.0.0:7450"]
+        config = patient(site.kds_toml)
+        command = [BUILD / "bin/horus-kds", "--config", config, "--listen", "0.0.0.0:7450"]
         with far.entered():
             site.tools.spawn(*command, plugin=False).wait_for_log("listening on")
     node1 = site.client("node1").using(HORUS_KDS=",".join(f"{x.address}:7450" for x in links))

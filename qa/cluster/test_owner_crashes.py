@@ -21,23 +21,40 @@ FIRST = 20
 
 
 @pytest.fixture(params=[17, pytest.param(1, marks=pytest.mark.slow)], ids=["some", "all"])
-def points(request):
-    return count(FIRST, request.param)
+def stride(request):
+    return request.param
+
+
+def outcomes(crash, stride, wanted):
+    """What `crash(point)` returns at every `stride`th point, until it finishes and returns None.
+
+    The number of messages varies from run to run, so a pass may leap over one of the `wanted`
+    outcomes. Then further passes try the points in between.
+    """
+    seen = set()
+    for attempt in range(17):
+        for point in count(FIRST + 8 * attempt % stride, stride):
+            if (outcome := crash(point)) is None:
+                break
+            seen.add(outcome)
+        if seen >= wanted:
+            break
+    return seen
 
 
 def state(tools, image):
     return tools.horus("status", image, "--format", "json", status=None).json()["state"]
 
 
-def test_format(pool, owner, tmp_path, points):
-    seen = set()
-    for point in points:
-        image, key = pool.create(5 * MIB + 1), tmp_path / f"{point}.key"
+def test_format(pool, owner, tmp_path, stride):
+    def crash(point):
+        image = pool.create(5 * MIB + 1)
+        key = tmp_path / f"{image.name}.key"
         arguments = ["format", image, *CHEAP, "--recovery-key-out", key]
         if run_until_message(owner, point, *arguments):
-            break
+            return None
         forget_killed_clients(image)
-        seen.add(found := state(owner, image))
+        found = state(owner, image)
         if found == "plain":
             key.unlink(missing_ok=True)
         if found != "ready":
@@ -45,43 +62,53 @@ def test_format(pool, owner, tmp_path, points):
         status = owner.status(image)
         assert (status["size"], status["rescue_copy"]) == (5 * MIB + 1, "current")
         assert opens(owner, image, key)
-    assert seen >= {"plain", "formatting"}
+        return found
+
+    wanted = {"plain", "formatting"}
+    assert outcomes(crash, stride, wanted) >= wanted
 
 
-def test_passwd(pool, tools, tmp_path, points):
+def test_passwd(pool, tools, tmp_path, stride):
     current, other = secret(tmp_path, "one"), secret(tmp_path, "two")
     image = holder(tools, current).format(pool.create(MIB))
     holder(tools, current).write(image, 0, b"data")
-    changed = set()
-    for point in points:
+
+    def crash(point):
+        nonlocal current, other
         arguments = ["lockbox", "passwd", image, "--new-passphrase-file", other]
         if run_until_message(holder(tools, current), point, *arguments):
-            break
+            current, other = other, current
+            return None
         forget_killed_clients(image)
         assert rescue_copy(image.read_stored()).startswith("horus-header 1\n")
-        changed.add(swapped := opens(tools, image, other))
-        if swapped:
+        if swapped := opens(tools, image, other):
             current, other = other, current
         assert holder(tools, current).horus("decrypt", image, "-").data[:4] == b"data"
         tools.horus("header", "sync", image)
         with pytest.raises(Denied):
             keys_in(rescue_copy(image.read_stored()), other)
-    assert changed == {False, True}
+        return swapped
+
+    wanted = {False, True}
+    assert outcomes(crash, stride, wanted) == wanted
 
 
-def test_restore(pool, owner, points):
+def test_restore(pool, owner, stride):
     image = owner.format(pool.create(MIB))
     owner.write(image, 0, b"data")
-    seen = set()
-    for point in points:
+
+    def crash(point):
         image.set_header(None)
         if run_until_message(owner, point, "header", "restore", image):
-            break
+            return None
         forget_killed_clients(image)
-        seen.add(state(owner, image))
+        found = state(owner, image)
         owner.horus("header", "restore", image)
         assert owner.horus("decrypt", image, "-").data[:4] == b"data"
-    assert seen == {"stripped", "ready"}
+        return found
+
+    wanted = {"stripped", "ready"}
+    assert outcomes(crash, stride, wanted) == wanted
 
 
 @pytest.mark.slow

@@ -134,7 +134,10 @@ def test_fio_verifies_through_rekeys(site, pool, writers, rekeys):
     ]
     jobs[0].wait_until(lambda: len(roster(image)) == writers, "fio to write")
     rewritten = [rekey(site.owner, image)["rewritten"] for _ in range(rekeys)]
-    assert any(rewritten)
+    # fio may overwrite every block before a sweep gets to it.
+    jobs[0].wait_until(
+        lambda: any(rewritten) or rekey(site.owner, image)["rewritten"], "a sweep that rewrites"
+    )
     for job in jobs:
         assert job.running, job.log
         job.stop()

@@ -92,6 +92,13 @@ def test_a_writer_in_nobodys_way_takes_no_extra_round_trip(
         Writer(other, image, tmp_path / "ledger", [4 * MIB], length).wait_for_writes()
     log = tmp_path / "messages.log"
     options = f"--rbd_cache=false --debug_ms=1 --log_to_file=true --log_file={log}"
+
+    def logged():
+        sent = [
+            line for line in log.read_text().splitlines() if "-->" in line and "osd_op(" in line
+        ]
+        return sent, [n for n, line in enumerate(sent) if "rbd_data" in line and "write " in line]
+
     with node.using(CEPH_ARGS=options).open(image) as disk:
         disk.write(b"x" * length, 0)
         began = time.monotonic()
@@ -100,8 +107,9 @@ def test_a_writer_in_nobodys_way_takes_no_extra_round_trip(
         )
         polls = 1 + (time.monotonic() - began) // 4
         disk.client.run(f"{disk.variable}.write(b'x' * {length}, {301 * BLOCK})")
-    sent = [line for line in log.read_text().splitlines() if "-->" in line and "osd_op(" in line]
-    writes = [n for n, line in enumerate(sent) if "rbd_data" in line and "write " in line]
+        # Ceph logs from a thread of its own, which ends with the client.
+        wait_for(lambda: len(logged()[1]) >= 302, "the log to catch up")
+    sent, writes = logged()
     assert len(writes) == 302
     between = [line for line in sent[writes[0] + 1 : writes[300] + 1] if "watch ping" not in line]
     assert sum("rbd_data" in line for line in between) == (300 if length == BLOCK else 600)

@@ -93,14 +93,18 @@ def wait_for(condition: Callable[[], T], what: str = "a condition", timeout: flo
 
 
 def free_port() -> int:
-    """A loopback port that is free, and that no other test run takes while this one lives."""
+    """A loopback port that is free, and that no other test run takes while this one lives.
+
+    It is even, and the next one is free too, because Vault also listens there.
+    """
     while True:
-        port = 20000 + secrets.randbelow(12000)  # below the range for outgoing connections
+        port = 20000 + 2 * secrets.randbelow(6000)  # below the range for outgoing connections
         reservation = socket.socket(socket.AF_UNIX)
         try:
             reservation.bind(f"\0horus-qa-port-{port}")
-            with socket.socket() as probe:
-                probe.bind(("127.0.0.1", port))
+            for number in port, port + 1:
+                with socket.socket() as probe:
+                    probe.bind(("127.0.0.1", number))
         except OSError:
             reservation.close()
             continue

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .ceph import Image
-from .process import BUILD, Daemon, Env, free_port
+from .process import BUILD, DEADLINE, Daemon, Env, free_port
 from .tools import Tools
 
 
@@ -51,6 +51,14 @@ class Kds(Daemon):
         return next(float(words[1]) for words in lines if words[0] == f"horus_kds_{series}")
 
 
+def patient(config: Path) -> Path:
+    """Lets a node wait for Ceph on a loaded machine, unless the test has set [ceph] itself."""
+    if "[ceph]" not in config.read_text().splitlines():
+        with config.open("a") as file:
+            file.write(f"\n[ceph]\ntimeout = {DEADLINE:.0f}\n")
+    return config
+
+
 class Site:
     """Its clients know `nodes` addresses. Nothing listens on them until start_kds."""
 
@@ -67,7 +75,7 @@ class Site:
         self.owner = tools.using(HORUS_IDENTITY=self.owner_pem)
 
     def start_kds(self, node: int = 0, config: Path | None = None) -> Kds:
-        kds = Kds(config or self.kds_toml, self.ports[node], self.tools.env)
+        kds = Kds(patient(config or self.kds_toml), self.ports[node], self.tools.env)
         return self.tools.cleanup.enter_context(kds)
 
     def configure(self, top: str = "", sections: str = "") -> None:

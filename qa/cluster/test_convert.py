@@ -1,6 +1,7 @@
 """convert and decrypt."""
 
 import os
+import signal
 import stat
 import sys
 from pathlib import Path
@@ -14,10 +15,11 @@ from owning import (
     forget_killed_clients,
     holder,
     noise,
+    opens,
     run_until_message,
     secret,
 )
-from rig import GCM, GIB, KIB, MIB, XTS, ClientError
+from rig import GCM, GIB, KIB, MIB, XTS, ClientError, wait_for
 from rig.tools import RBD_HORUS
 
 SIZE = 40 * MIB + 1234
@@ -191,6 +193,16 @@ def test_a_horus_snapshot_gets_a_new_cipher_and_owner(pool, owner, passphrase_fi
     assert heir.status(image)["cipher"] == GCM
 
 
+def has_qemus_write_lock(path):
+    """QEMU locks several bytes, one after another. Byte 101 says that it may write."""
+    rows = (line.split()[-3:] for line in Path("/proc/locks").read_text().splitlines())
+    return any(
+        file.endswith(f":{path.stat().st_ino}") and int(first) <= 101 <= int(last)
+        for file, first, last in rows
+        if last != "EOF"
+    )
+
+
 def test_refusals_leave_no_image(new_pool, owner, tmp_path):
     pool = new_pool()
     source, target = plain_image(pool), pool.image()
@@ -199,8 +211,7 @@ def test_refusals_leave_no_image(new_pool, owner, tmp_path):
     with source.open():
         assert "in use" in convert(owner, source, target, status=6).err
     server = owner.spawn("qemu-nbd", "-f", "raw", "-k", tmp_path / "nbd", raw, plugin=False)
-    locks = Path("/proc/locks")
-    server.wait_until(lambda: f":{raw.stat().st_ino} " in locks.read_text(), "its lock")
+    server.wait_until(lambda: has_qemus_write_lock(raw), "its lock")
     assert "in use" in convert(owner, raw, target, status=6).err
     assert "qcow2" in convert(owner, qcow2, target, status=1).err
     assert "straddle" in convert(owner, source, target, "--object-size", "4K", status=1).err
@@ -212,15 +223,20 @@ def test_refusals_leave_no_image(new_pool, owner, tmp_path):
 
 
 def interrupt(tools, source, image):
-    """Kills conversions later and later, until one has passed a checkpoint."""
-    for message in range(100, 2000, 30):
-        assert not run_until_message(tools, message, "convert", source, image, *CHEAP)
-        forget_killed_clients(image)
-        with image.open(read_only=True) as stored:
-            notes = dict(stored.metadata_list()).get("horus.header", "")
-        if "\nnote copied " in notes:
-            return
-    raise AssertionError("no run got that far")
+    """Kills conversions later and later, until one has passed a checkpoint and not yet begun on
+    the rescue copy. If a step leaps over that stretch, it starts anew with shorter steps."""
+    for step in 30, 13, 7, 3, 1:
+        for message in range(100, 2000, step):
+            run_until_message(tools, message, "convert", source, image, *CHEAP)
+            forget_killed_clients(image)
+            if any(name.endswith("." + "0" * 16) for name in image.objects()):
+                break
+            with image.open(read_only=True) as stored:
+                notes = dict(stored.metadata_list()).get("horus.header", "")
+            if "\nnote copied " in notes:
+                return
+        image.pool.cluster.rbd("rm", image)
+    raise AssertionError("no run stopped there")
 
 
 def test_a_killed_conversion_is_unusable_and_resumes(pool, owner, tmp_path):
@@ -263,6 +279,48 @@ def test_resuming_copies_what_changed_meanwhile(pool, owner, shared):
     assert owner.horus("decrypt", image, "-").data == source.read_stored()
 
 
+def test_resuming_needs_the_same_owners(pool, owner, site, passphrase_file, tmp_path):
+    source, image = owner.format(pool.create(MIB)), pool.image()
+    owner.write(source, 0, noise(1, 8192))
+    source.write_stored(4 * MIB + 10, b"damage")
+    site.client("bob", "--owner")
+    key, stranger = tmp_path / "recovery.key", secret(tmp_path, "stranger")
+    first = {
+        "--identity": site.owner_pem,
+        "--recipient": site.directory / "bob.pub",
+        "--kds-key": site.kds_pub,
+        "--recovery-key-out": key,
+    }
+
+    def run(target, options, status):
+        words = [f"{name}={value}" for name, value in options.items() if value]
+        opener = f"--source-passphrase-file={passphrase_file}"
+        return convert(site.tools, source, target, opener, *words, status=status)
+
+    with_passphrase = {"--identity": site.owner_pem, "--passphrase-file": passphrase_file}
+    run(image, first, 4)
+    run(second := pool.image(), with_passphrase, 4)
+    owner.write(source, 0, noise(1, 8192))
+
+    for target, options in (
+        (image, first | {"--recipient": None}),
+        (image, first | {"--kds-key": None}),
+        (image, first | {"--recovery-key-out": None}),
+        (image, first | {"--recovery-key-out": stranger}),
+        (image, first | {"--recovery-key-out": tmp_path / "new.key"}),
+        (image, first | {"--passphrase-file": stranger}),
+        (second, with_passphrase | {"--passphrase-file": stranger}),
+        (second, with_passphrase | {"--passphrase-file": None}),
+    ):
+        assert "other owners" in run(target, options, 1).err
+    for target, options, credential in (
+        (image, first, key),
+        (second, with_passphrase, passphrase_file),
+    ):
+        assert "Resumed" in run(target, options, 0).out
+        assert opens(owner, target, credential)
+
+
 def test_memory_stays_under_256_mib(pool, owner, tmp_path):
     source, image = tmp_path / "dense.raw", pool.image()
     source.write_bytes(noise(1, MIB) * 160)
@@ -283,6 +341,27 @@ def test_decrypt_leaves_no_file_if_a_block_is_damaged(pool, owner, tmp_path):
     assert "damaged" in owner.horus("decrypt", image, tmp_path / "out", status=4).err
     assert list(tmp_path.iterdir()) == []
     assert "not a Horus image" in owner.horus("decrypt", pool.create(), "-", status=1).err
+
+
+@pytest.mark.parametrize("flags", ["work", "fail"])
+def test_decrypt_keeps_a_file_that_appears_meanwhile(pool, owner, tmp_path, flags):
+    image, out = owner.format(pool.create(MIB)), tmp_path / "out"
+    strace = ["strace", "-D", "-qq", "-o", "/dev/null", "-e", "trace=fsync,renameat2"]
+    if flags == "fail":  # as on NFS
+        strace += ["-e", "inject=renameat2:error=EINVAL:when=1"]
+    command = [RBD_HORUS, "decrypt", image, out]
+    tool = owner.spawn(*strace, "-e", "inject=fsync:signal=STOP", *command, plugin=False)
+    tool.wait_until(lambda: list(tmp_path.iterdir()), "its unfinished file")
+    out.write_text("precious")
+    wait_for(lambda: tool.signal(signal.SIGCONT) or not tool.running, "decrypt to end")
+    tool.wait(2)
+    assert "--yes" in tool.log
+    assert list(tmp_path.iterdir()) == [out]
+    assert out.read_text() == "precious"
+
+    out.unlink()
+    owner.stock(*strace, *command)
+    assert out.read_bytes() == bytes(MIB)
 
 
 def test_a_client_decrypts_only_what_it_is_granted(pool, site):

@@ -4,9 +4,20 @@ import signal
 
 import pytest
 
-from owning import BLOCK, CHEAP, blocks_open_to, holder, keys_in, noise, opens, secret
+from owning import (
+    BLOCK,
+    CHEAP,
+    blocks_open_to,
+    forget_killed_clients,
+    holder,
+    keys_in,
+    noise,
+    opens,
+    secret,
+)
 from reader import Denied, rescue_copy
 from rig import MIB, XTS, ClientError, Site
+from rig.ledger import roster
 
 
 def lockboxes(tools, image):
@@ -44,6 +55,94 @@ def test_an_old_secret_with_an_old_header_opens_nothing_written_later(
         assert blocks_open_to(keys_in(image.header(), credential), image) == [0, 1, 2]
         assert opens(tools, image, credential)
     assert site.client("node").read(image, 2 * BLOCK, 11) == b"by an owner"
+
+
+def test_a_passphrase_never_gets_a_second_lockbox(pool, tools, tmp_path):
+    first, second, third = (secret(tmp_path, name) for name in ("first", "second", "third"))
+    image = holder(tools, first).format(pool.create())
+    add = ["lockbox", "add", image, "--new-passphrase-file", second, *CHEAP]
+    holder(tools, first).horus(*add)
+    assert "already" in holder(tools, first).horus(*add).out
+    holder(tools, second).horus("lockbox", "passwd", image, "--new-passphrase-file", third)
+    assert not opens(tools, image, second)
+
+    merged = holder(tools, first).horus("lockbox", "passwd", image, "--new-passphrase-file", third)
+    assert "already" in merged.out
+    assert len(lockboxes(tools, image)) == 1
+    # The same passphrase again is how its cost is changed.
+    holder(tools, third).horus("lockbox", "passwd", image, "--new-passphrase-file", third)
+    assert [opens(tools, image, one) for one in (first, second, third)] == [False, False, True]
+
+
+@pytest.mark.parametrize("verb", ["add", "remove", "replace"])
+def test_running_a_change_again_finishes_it(new_pool, site, tools, tmp_path, verb):
+    pool, other = new_pool(), Site(tools, tmp_path / "other")
+    image = site.format(pool.create(MIB))
+    options = {
+        "add": ["--kds-key", other.kds_pub],
+        "remove": ["--kds-key", site.kds_pub, "--yes"],
+        "replace": ["--old-kds-key", site.kds_pub, "--kds-key", other.kds_pub],
+    }
+    command = ["lockbox", verb, "--all", pool, *options[verb]]
+    old_rescue_copy = image.read_stored(0, 4 * MIB)
+    site.owner.horus(*command)
+    # As after a kill that follows the header's change.
+    image.write_stored(0, old_rescue_copy)
+    assert tools.status(image)["rescue_copy"] == "stale"
+    if verb != "add":
+        # No change can have been made to a foreign image, so it is not in the way.
+        pool.cluster.rbd("cp", site.owner.format(pool.create(MIB)), pool.image())
+
+    site.owner.horus(*command)
+    assert rescue_copy(image.read_stored()) == image.header()
+
+
+def test_removing_again_waits_for_the_writers_again(new_pool, site):
+    kds = site.start_kds()
+    image = site.format(new_pool().create(4 * MIB, shared=True))
+    site.client("bob", "--owner")
+    bob = ["--recipient", site.directory / "bob.pub"]
+    site.owner.horus("lockbox", "add", image, *bob)
+    writer = site.grant(image, "node").client()
+    writer.open(image).write(b"x", 0)
+    kds.kill()  # so the writer cannot move to the new tree
+
+    command = ["lockbox", "remove", "--all", image.pool, *bob, "--yes"]
+    tool = site.owner.spawn_horus(*command)
+    tool.wait_until(lambda: len(lockboxes(site.owner, image)) == 2, "the removal")
+    tool.kill()
+    writer.kill()
+    forget_killed_clients(image)
+    assert roster(image)
+    # Whoever waits for a writer that has died on this host clears it away.
+    site.owner.horus(*command)
+    assert roster(image) == {}
+
+
+def test_all_reaches_into_the_trash(new_pool, site, tools, tmp_path):
+    pool, leaver = new_pool(), secret(tmp_path, "leaver")
+    image = site.owner.format(pool.create(MIB))
+    site.owner.horus("lockbox", "add", image, "--new-passphrase-file", leaver, *CHEAP, "--label=x")
+    with image.in_trash():
+        site.owner.horus("lockbox", "remove", "--all", pool, "--label=x", "--yes")
+        assert tools.horus("list", pool, "--format", "json").json() == []
+        refused = holder(tools, leaver).horus(
+            "lockbox", "add", "--all", pool, "--kds-key", site.kds_pub, status=3
+        )
+        assert "in the trash" in refused.err
+    assert not opens(tools, image, leaver)
+    assert rescue_copy(image.read_stored()) == image.header()
+
+
+def test_all_names_the_source_of_a_migration(new_pool, site):
+    pool = new_pool()
+    image = site.format(pool.create(MIB))
+    command = ["lockbox", "remove", "--all", pool, "--kds-key", site.kds_pub, "--yes"]
+    pool.cluster.rbd("migration", "prepare", image, target := new_pool().image())
+    assert "commit or abort" in site.owner.horus(*command, status=6).err
+    pool.cluster.rbd("migration", "abort", target)
+    site.owner.horus(*command)
+    assert [kind for _, kind, _ in lockboxes(site.owner, image)] == ["identity"]
 
 
 def test_xts_warns_that_its_keys_stay(pool, owner, passphrase_file, tmp_path):

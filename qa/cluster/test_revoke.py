@@ -163,6 +163,22 @@ def test_revoke_all_takes_a_name_out_of_patterns_and_ranks(site, new_pool):
         assert site.client("rank-0").read(image, 0, BLOCK) == DATA[:BLOCK]
 
 
+def test_revoke_all_reaches_into_the_trash(site, new_pool):
+    site.start_kds()
+    image = site.format(new_pool().create(8 * MIB))
+    site.owner.write(image, 0, DATA)
+    leaver = site.grant(image, "leaver")
+    keys = steal_keys(site, image)
+    with image.in_trash():
+        successor = site.format(image.pool.create(name=image.name))
+        site.grant(successor, "leaver")
+        site.owner.horus("revoke", "--all", image.pool, "leaver")
+        image.pool.cluster.rbd("rm", successor)
+    assert_denied(leaver.read, image, 0, 1)
+    assert exposed(image, keys) == 0
+    assert site.owner.read(image, 0, len(DATA)) == DATA
+
+
 def test_a_damaged_block_shields_no_other_and_is_not_called_done(site, image):
     keys = steal_keys(site, image)
     position = Reader(Header.parse(image.header()), keys, b"").layout.position(300)

@@ -65,6 +65,14 @@ def test_a_race_at_two_nodes_has_one_winner_and_one_alarm(site, image):
     assert sum(node.log.count("alarm") for node in nodes) == len(tickets)
 
 
+def test_a_ticket_in_json_makes_its_file_private(site, image, tmp_path):
+    path = tmp_path / "ticket.json"
+    script = 'umask 022; "$0" ticket issue "$1" --format json > "$2"'
+    site.owner.stock("sh", "-c", script, RBD_HORUS, image, path)
+    assert '"ticket"' in path.read_text()
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_job_keeps_its_ticket_across_nodes_and_renewals_until_revoked(site, image, tmp_path):
     first = site.start_kds(0)
     path = tmp_path / "job.ticket"

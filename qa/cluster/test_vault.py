@@ -87,6 +87,19 @@ def test_a_lockbox_that_could_not_be_opened_is_not_added(pool, owner, vault, key
     assert owner.status(image) == before
 
 
+def test_a_conversion_resumes_only_with_its_vault_key(pool, owner, passphrase_file, vault, key):
+    source, image = owner.format(pool.create(MIB)), pool.image()
+    owner.write(source, 0, b"x" * 4096)
+    source.write_stored(4 * MIB + 10, b"damage")
+    user = owner.using(**vault.env)
+    command = ["convert", source, image, "--passphrase-file", passphrase_file, "--pbkdf-memory=1M"]
+    user.horus(*command, "--vault-key", key, status=4)
+    owner.write(source, 0, b"x" * 4096)
+    for other in [], ["--vault-key", vault.new_key()]:
+        assert "other owners" in user.horus(*command, *other, status=1).err
+    assert "Resumed" in user.horus(*command, "--vault-key", key).out
+
+
 def test_the_kds_key_is_wrapped(pool, tools, vault, key, tmp_path):
     site = Site(tools.using(**vault.env), tmp_path / "site")
     image = site.format(pool.create(MIB))

@@ -166,6 +166,15 @@ class Image:
         ):
             yield image
 
+    @contextmanager
+    def in_trash(self) -> Iterator[None]:
+        with self.open(read_only=True) as image:
+            image_id = image.id()
+        with self.pool.ioctx() as ioctx:
+            rbd.RBD().trash_move(ioctx, self.name)
+            yield
+            rbd.RBD().trash_restore(ioctx, image_id, self.name)
+
     def snap(self, name: str, protect: bool = False) -> "Image":
         with self.open() as image:
             image.create_snap(name)

@@ -1,7 +1,5 @@
 #include "librbd-horus/ops/convert.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "common/base/text.h"
@@ -10,7 +8,6 @@
 #include "librbd-horus/ops/chunk_copier.h"
 #include "librbd-horus/ops/chunks.h"
 #include "librbd-horus/ops/image_facts.h"
-#include "librbd-horus/ops/recipients.h"
 #include "librbd-horus/ops/unfinished.h"
 
 namespace horus {
@@ -40,15 +37,14 @@ uint64_t copied_before(const Header& header, const std::string& version) {
 }
 
 bool has_options(const Header& header, const FormatOptions& options) {
-  const bool wants_recovery = !options.recovery_key_file.empty();
-  const bool has_recovery = std::ranges::any_of(header.lockboxes, is_recovery_key) &&
-                            access(options.recovery_key_file.c_str(), F_OK) == 0;
-  const auto has_lockbox = [&](const Recipient& recipient) {
-    return find_lockbox(header, recipient.sealing) != nullptr;
-  };
   return header.cipher == options.cipher && header.write_tree().shape == options.tree &&
-         header.rescue_copy == options.rescue_copy && (has_recovery || !wants_recovery) &&
-         std::ranges::all_of(options.recipients, has_lockbox);
+         header.rescue_copy == options.rescue_copy;
+}
+
+Error another_conversion(std::string_view how) {
+  return fail(ErrorKind::unsupported,
+              "the image is an unfinished conversion {}; repeat that one, or remove the image",
+              how);
 }
 
 // The header of an interrupted run, or nothing for the empty shell that comes before it.
@@ -69,9 +65,7 @@ Result<std::optional<SignedHeader>> load_interrupted(const StoredImage& image, c
                            header->fields().rbd_id == image.rbd_id() &&
                            header->check_name(image.name());
   if (same_source && has_options(header->fields(), options)) return *std::move(header);
-  return fail(ErrorKind::unsupported,
-              "the image is an unfinished conversion {}; repeat that one, or remove the image",
-              same_source ? "with other options" : "of another source");
+  return another_conversion(same_source ? "with other options" : "of another source");
 }
 
 Result<UnfinishedImage> start(const StoredImage& seen, std::optional<StoredImage>& writable,
@@ -93,8 +87,12 @@ Result<UnfinishedImage> start(const StoredImage& seen, std::optional<StoredImage
 }
 
 Result<UnfinishedImage> resume(const StoredImage& seen, std::optional<StoredImage>& writable,
-                               const SignedHeader& header, Owner& owner) {
+                               const SignedHeader& header, Owner& owner,
+                               const FormatOptions& options) {
   Draft draft = HORUS_TRY(owner.open(header));
+  if (!HORUS_TRY(has_same_owners(header, owner.credentials(), options))) {
+    return another_conversion("with other owners, KDS keys or recovery key");
+  }
   const StoredImage& image = writable.emplace(
       HORUS_TRY(StoredImage::open_by_id(seen.pool(), seen.id(), OpenMode::read_write)));
   HORUS_TRY(check_alone(image, OpenMode::read_write));
@@ -198,7 +196,7 @@ Result<UnfinishedImage> take_image(const Pool& pool, const std::string& name,
   HORUS_TRY(wait_until_alone(seen, OpenMode::read_only));
   const std::optional<SignedHeader> header =
       HORUS_TRY(load_interrupted(seen, source, options.format));
-  return header ? resume(seen, writable, *header, owner)
+  return header ? resume(seen, writable, *header, owner, options.format)
                 : start(seen, writable, source, owner, options.format);
 }
 

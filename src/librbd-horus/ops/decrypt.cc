@@ -109,14 +109,30 @@ Status write_device(Source& source, const std::string& path, bool is_block,
   return drain(source, Sink(device.get(), false), progress);
 }
 
-Status write_regular(Source& source, const std::string& path, const ProgressReport& progress) {
+Error already_exists(const std::string& path) {
+  return fail(ErrorKind::invalid, "{} exists; add --yes to overwrite it", path);
+}
+
+// Someone may have made a file of that name during the run.
+Status give_name(const std::string& draft, const std::string& path, IfExists if_exists) {
+  if (if_exists == IfExists::refuse) {
+    if (renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE) == 0)
+      return {};
+    // NFS lacks that flag, and some file systems lack links too. There, a last look must do.
+    if (errno != EEXIST && errno != EINVAL) return os_failure(errno, "cannot write " + path);
+    if (struct stat info{}; lstat(path.c_str(), &info) == 0) return already_exists(path);
+  }
+  return rename(draft.c_str(), path.c_str()) == 0 ? Status()
+                                                  : os_failure(errno, "cannot write " + path);
+}
+
+Status write_regular(Source& source, const std::string& path, IfExists if_exists,
+                     const ProgressReport& progress) {
   std::string draft = path + ".unfinished-XXXXXX";
   const Descriptor file(mkostemp(draft.data(), O_CLOEXEC));
   if (!file.valid()) return os_failure(errno, "cannot write " + path);
   Status status = drain(source, Sink(file.get(), true), progress);
-  if (status && rename(draft.c_str(), path.c_str()) != 0) {
-    status = os_failure(errno, "cannot write " + path);
-  }
+  if (status) status = give_name(draft, path, if_exists);
   if (!status) unlink(draft.c_str());
   return status;
 }
@@ -132,14 +148,14 @@ Status write_plaintext(Source& source, const std::string& path, IfExists if_exis
     return drain(source, Sink(STDOUT_FILENO, false), progress);
   }
   struct stat info{};
-  if (stat(path.c_str(), &info) != 0) return write_regular(source, path, progress);
+  if (stat(path.c_str(), &info) != 0) return write_regular(source, path, if_exists, progress);
   if ((S_ISREG(info.st_mode) || S_ISBLK(info.st_mode)) && if_exists == IfExists::refuse) {
-    return fail(ErrorKind::invalid, "{} exists; add --yes to overwrite it", path);
+    return already_exists(path);
   }
   if (!S_ISREG(info.st_mode)) return write_device(source, path, S_ISBLK(info.st_mode), progress);
   // Replaces the file, and not a link to it such as /dev/stdout.
   const std::unique_ptr<char, void (*)(void*)> target(realpath(path.c_str(), nullptr), free);
-  return target ? write_regular(source, target.get(), progress)
+  return target ? write_regular(source, target.get(), if_exists, progress)
                 : os_failure(errno, "cannot write " + path);
 }
 

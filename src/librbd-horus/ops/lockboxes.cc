@@ -39,6 +39,18 @@ Status remove_all(const StoredImage& image, Draft& draft, const std::vector<Seal
   return {};
 }
 
+Status renew_rescue_copy(const StoredImage& image, const SignedHeader& header, RescueNeed need) {
+  return with_writable(image, [&](const StoredImage& writable) {
+    return update_rescue_copy(writable.blocks(), writable.header_store(), header, need);
+  });
+}
+
+Status catch_up_writers(const StoredImage& image, const SignedHeader& header, bool fence) {
+  // Readers that do not answer can write nothing, and the wait covers the writers.
+  static_cast<void>(notify_clients(image));
+  return wait_for_writers(image, header, {.fence = fence});
+}
+
 Status settle(const StoredImage& image, const Changed& changed, const LockboxChange& change) {
   Status settled;
   if (!change.remove.empty()) {
@@ -47,6 +59,10 @@ Status settle(const StoredImage& image, const Changed& changed, const LockboxCha
   if (settled && !changed.rescued) {
     settled = fail(ErrorKind::busy, "the rescue copy still has the old lockboxes: {}",
                    changed.rescued.error().message);
+  }
+  // If this run found nothing to add, an earlier one may have been killed before the rescue copy.
+  if (settled && change.remove.empty()) {
+    settled = renew_rescue_copy(image, changed.header, RescueNeed::trees);
   }
   return settled.within(
       fmt::format("the lockboxes have changed, but `rbd-horus header sync {}` "
@@ -84,6 +100,17 @@ Result<LockboxOutcome> change_lockboxes(const StoredImage& image, Owner& owner,
   const Header& after = changed->header.fields();
   return LockboxOutcome{changed->header, only_in(before, after), only_in(after, before),
                         rewrapped_in(after, before), settle(image, *changed, change)};
+}
+
+Status finish_removal(const StoredImage& image, bool fence) {
+  const SignedHeader header = HORUS_TRY(load_header(image.header_store()));
+  // No run can have changed such an image.
+  if (!header.check_name(image.name()) || !header.check_ready()) return {};
+  if (const Status changeable = check_changeable(image); !changeable) {
+    return changeable.error().kind == ErrorKind::unsupported ? Status() : changeable;
+  }
+  HORUS_TRY(catch_up_writers(image, header, fence));
+  return renew_rescue_copy(image, header, RescueNeed::trees);
 }
 
 Result<Lockbox> test_lockbox(const StoredImage& image, Owner& owner) {
@@ -126,15 +153,11 @@ Result<SignedHeader> endorse_image(const StoredImage& image, Owner& owner,
 Status sync_header(const StoredImage& image, const SyncOptions& options) {
   const SignedHeader header = HORUS_TRY(load_own_header(image));
   HORUS_TRY(check_changeable(image));
-  // Readers that do not answer can write nothing, and the wait below covers the writers.
-  static_cast<void>(notify_clients(image));
-  HORUS_TRY(wait_for_writers(image, header, {.fence = options.fence}));
+  HORUS_TRY(catch_up_writers(image, header, options.fence));
   if (!header->rescue_copy) return {};
-  return with_writable(image, [&](const StoredImage& writable) {
-    if (options.overwrite) return replace_rescue_copy(writable, header);
-    return update_rescue_copy(writable.blocks(), writable.header_store(), header,
-                              RescueNeed::exact);
-  });
+  if (!options.overwrite) return renew_rescue_copy(image, header, RescueNeed::exact);
+  return with_writable(
+      image, [&](const StoredImage& writable) { return replace_rescue_copy(writable, header); });
 }
 
 }  // namespace horus

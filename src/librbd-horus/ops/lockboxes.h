@@ -27,6 +27,10 @@ struct LockboxOutcome {
 Result<LockboxOutcome> change_lockboxes(const StoredImage& image, Owner& owner,
                                         const LockboxChange& change);
 
+// For a removal that finds its lockboxes gone: does what an earlier run may have left undone, which
+// is all that `LockboxOutcome::settled` stands for. Needs no key.
+Status finish_removal(const StoredImage& image, bool fence);
+
 // The lockbox that `owner` opens.
 Result<Lockbox> test_lockbox(const StoredImage& image, Owner& owner);
 

@@ -4,6 +4,7 @@
 
 #include "common/base/file.h"
 #include "common/crypto/random.h"
+#include "common/header/lockbox.h"
 
 namespace horus {
 namespace {
@@ -12,6 +13,17 @@ namespace {
 constexpr std::string_view kRecoveryAlphabet = "0123456789ABCDEFGHJKMNPQRSTVWXYZ";
 constexpr size_t kRecoveryGroups = 8;
 constexpr size_t kRecoveryGroupLength = 4;
+
+// Costs one Argon2 run for each passphrase lockbox, as a wrong passphrase does.
+Result<bool> has_passphrase(const Header& header, ByteView passphrase) {
+  for (const Lockbox& box : header.lockboxes) {
+    if (box.kind != LockboxKind::passphrase) continue;
+    const Result<OpeningKey> key = unwrap_with_passphrase(box, passphrase);
+    if (key && header.has_image_key(box.anchor)) return true;
+    if (!key && key.error().kind != ErrorKind::denied) return key.error();
+  }
+  return false;
+}
 
 Status add_key(Draft& draft, const Recipient& recipient, std::string label,
                const OwnerCredentials& owner) {
@@ -34,7 +46,8 @@ Status add_lockboxes(Draft& draft, const Recipients& recipients, const OwnerCred
   const auto label_or = [&](std::string_view otherwise) {
     return recipients.label.empty() ? std::string(otherwise) : recipients.label;
   };
-  if (recipients.passphrase) {
+  if (recipients.passphrase &&
+      !HORUS_TRY(has_passphrase(draft.fields(), recipients.passphrase->expose()))) {
     HORUS_TRY(draft.add_passphrase(label_or(kPassphraseLabel), recipients.passphrase->expose(),
                                    recipients.cost));
   }

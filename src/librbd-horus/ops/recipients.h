@@ -27,8 +27,9 @@ struct Recipients {
   }
 };
 
-// Skips a key or a Vault key that has a lockbox already. An identity in `owner` endorses the image
-// if `keys` need that, and without any endorsement they are refused: they could never open.
+// Skips a passphrase, a key or a Vault key that has a lockbox already, so that removing one lockbox
+// always shuts its secret out. An identity in `owner` endorses the image if `keys` need that, and
+// without any endorsement they are refused: they could never open.
 Status add_lockboxes(Draft& draft, const Recipients& recipients, const OwnerCredentials& owner);
 
 const Lockbox* find_lockbox(const Header& header, const SealingKey& recipient);

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <set>
+
 #include "common/base/file.h"
 #include "librbd-horus/io/rescue_copy.h"
 #include "librbd-horus/ops/guard.h"
@@ -63,6 +65,32 @@ Result<NewHeader> make_first_header(const OwnerCredentials& owner, const FormatO
   }
   HORUS_TRY(add_lockboxes(first.draft, recipients, owner));
   return first;
+}
+
+Result<bool> has_same_owners(const SignedHeader& earlier, const OwnerCredentials& owner,
+                             const FormatOptions& options) {
+  Recipients wanted = recipients_of(owner, options);
+  std::set<uint32_t> matched;
+  for (const Recipient& recipient : wanted.keys) {
+    const Lockbox* lockbox = find_lockbox(earlier.fields(), recipient.sealing);
+    if (lockbox == nullptr) return false;
+    matched.insert(lockbox->id);
+  }
+  std::vector<OwnerCredentials> secrets;
+  if (wanted.passphrase) secrets.push_back({.passphrase = std::move(wanted.passphrase)});
+  if (wanted.vault) secrets.push_back({.vault = wanted.vault});
+  if (!options.recovery_key_file.empty()) {
+    Result<SecretBytes> key = reuse_recovery_key(options.recovery_key_file, &earlier);
+    if (!key) return false;
+    secrets.push_back({.passphrase = *std::move(key)});
+  }
+  for (OwnerCredentials& secret : secrets) {
+    const Result<Draft> opened = Owner(std::move(secret)).open(earlier);
+    if (!opened && opened.error().kind != ErrorKind::denied) return opened.error();
+    if (!opened) return false;
+    matched.insert(opened->opened_with());
+  }
+  return matched.size() == earlier->lockboxes.size();
 }
 
 Result<UnfinishedImage> UnfinishedImage::begin(const StoredImage& image, NewHeader first,

@@ -21,6 +21,11 @@ struct NewHeader {
 Result<NewHeader> make_first_header(const OwnerCredentials& owner, const FormatOptions& options,
                                     const Striping& striping, const SignedHeader* earlier);
 
+// Whether `earlier` has exactly the lockboxes that `make_first_header` would make. Each secret is
+// tried by itself.
+Result<bool> has_same_owners(const SignedHeader& earlier, const OwnerCredentials& owner,
+                             const FormatOptions& options);
+
 // An image whose header is stored but not ready. The handle is writable, and outlives this.
 class UnfinishedImage {
  public:

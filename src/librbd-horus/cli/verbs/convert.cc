@@ -102,7 +102,8 @@ Verb describe() {
           "The copy has the source's exact size and its holes, but not its snapshots or metadata. "
           "The source is never changed, and must not be in use; a snapshot will do.\n\n"
           "Until it is finished, the new image allows no data I/O. If the command is interrupted, "
-          "run it again to carry on. The credentials are those of the new image, and also open a "
+          "run it again with the same owners to carry on. The credentials are those of the new "
+          "image, and also open a "
           "Horus source unless it is given its own.",
       .parameters = with_create_parameters(with_format_parameters(
           {{"SOURCE", "", "a raw file, a block device, or [pool/[namespace/]]name[@snap]",

@@ -42,7 +42,8 @@ Status run(Call& call) {
     return {};
   };
   const Pool pool = HORUS_TRY(call.open_pool(HORUS_TRY(call.pool())));
-  const std::vector<PoolFailure> failures = HORUS_TRY(for_each_horus_image(pool, add_row));
+  const std::vector<PoolFailure> failures =
+      HORUS_TRY(for_each_horus_image(pool, add_row, Trash::skip));
   if (count == 0) rows.shown_as(wanted.empty() ? "no Horus images" : "no images with that key");
   call.print(rows);
   return summarize(failures);

@@ -55,6 +55,9 @@ Status apply(const Call& call, const StoredImage& image, Owner& owner, LockboxCh
   if (!outcome.rewrapped.empty()) {
     done.push_back("wrapped anew " + describe_lockboxes(outcome.rewrapped));
   }
+  if (change.add.passphrase && outcome.added.empty() && !done.empty()) {
+    done.emplace_back("the new passphrase has a lockbox already");
+  }
   if (done.empty()) done.emplace_back("it has that lockbox already");
   call.say(fmt::format("{}: {}.", image.name().spec(), join(done, "; ")));
   if (!change.recovery_key_file.empty()) say_recovery_key(call);
@@ -127,7 +130,7 @@ Result<std::vector<Lockbox>> chosen_lockboxes(const Call& call, const Header& he
 Status remove_from(Call& call, const StoredImage& image) {
   const std::vector<Lockbox> chosen =
       HORUS_TRY(chosen_lockboxes(call, HORUS_TRY(load_header(image.header_store())).fields()));
-  if (chosen.empty() && call.has(kAll.name)) return {};
+  if (chosen.empty() && call.has(kAll.name)) return finish_removal(image, call.has(kFence.name));
   if (chosen.empty()) {
     return fail(ErrorKind::not_found, "it has no such lockbox; see `rbd-horus lockbox list`");
   }
@@ -182,7 +185,7 @@ Status replace(Call& call) {
     const SignedHeader header = HORUS_TRY(load_header(image.header_store()));
     if (find_lockbox(header.fields(), old.sealing) == nullptr) {
       call.say(fmt::format("{}: it has no lockbox for the old key.", image.name().spec()));
-      return {};
+      return finish_removal(image, call.has(kFence.name));
     }
     return as_owner(call, image, [&](const StoredImage&, Owner& owner) {
       return apply(call, image, owner, {.remove = {old.sealing}, .add = {.keys = {next}}});

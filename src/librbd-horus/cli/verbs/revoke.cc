@@ -103,7 +103,7 @@ Verb describe() {
       .parameters = {{"IMAGE", "", "[pool/[namespace/]]name; with --all, pool[/namespace]",
                       Count::required},
                      {"CLIENT", "", "a name or a pattern", Count::required},
-                     {"--all", "", "on every image of a pool"},
+                     {"--all", "", "on every image of a pool, its trash included"},
                      {"--no-sweep", "", "protect new writes, and leave the rewriting for later"},
                      kFence,
                      kWait,

@@ -79,11 +79,14 @@ class TicketFiles {
   std::vector<std::string> made_;
 };
 
-Status print_ticket(const SecretBytes& line) {
-  // The shell made the file, with a mode that clients would refuse.
+// If it is a file, the shell made it, with a mode that lets others read the ticket.
+void make_output_private() {
   if (struct stat info{}; fstat(STDOUT_FILENO, &info) == 0 && S_ISREG(info.st_mode)) {
     fchmod(STDOUT_FILENO, info.st_mode & S_IRWXU);
   }
+}
+
+Status print_ticket(const SecretBytes& line) {
   errno = ENOSPC;  // what a short write means
   if (write(STDOUT_FILENO, line.expose().data(), line.size()) != std::ssize(line)) {
     return os_failure(errno, "cannot print the ticket");
@@ -103,6 +106,7 @@ Status report(const Call& call, const TicketBatch& batch, const Order& order) {
     return {};
   }
   const SecretBytes line = HORUS_TRY(batch.line(0, order.recipient(0)));
+  make_output_private();
   if (call.wants_json()) {
     call.print(facts.set("ticket", text_of(line.expose().first(line.size() - 1))));
     return {};

@@ -138,7 +138,8 @@ Status format_handle(rbd_image_t image, const Opened& opened, const Spec& spec) 
                                               stored.name().spec())));
   if (!header) {
     if (auto probed = probe_image(opened.pool, image); probed && !probed->header) {
-      HORUS_TRY(attach(image, opened, false, std::move(*probed)));
+      HeadStart none;
+      HORUS_TRY(attach(image, opened, false, std::move(*probed), none));
     }
     return header.error();
   }

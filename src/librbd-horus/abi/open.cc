@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <thread>
 
+#include "common/base/signals_blocked.h"
 #include "librbd-horus/handles/attach.h"
 #include "librbd-horus/handles/boundary.h"
 #include "librbd-horus/ops/guard.h"
@@ -32,11 +33,11 @@ Result<Opening> prepare(rados_ioctx_t ioctx, OpenMode mode, const char* snapshot
 }
 
 // Hands the real handle to the caller, or closes it.
-int conclude(const Opening& opening, Result<Probed> probed) {
+int conclude(const Opening& opening, Result<Probed> probed, HeadStart& head_start) {
   const int result = shielded([&] {
-    const Status attached =
-        probed ? attach(opening.handle, opening.opened, opening.at_snapshot, std::move(*probed))
-               : probed.error();
+    const Status attached = probed ? attach(opening.handle, opening.opened, opening.at_snapshot,
+                                            std::move(*probed), head_start)
+                                   : probed.error();
     if (attached) return 0;
     return report(attached.within(name_of(opening.opened.pool, opening.handle).spec()));
   });
@@ -48,13 +49,23 @@ int conclude(const Opening& opening, Result<Probed> probed) {
   return result;
 }
 
-int open_now(decltype(rbd_open)* real_open, OpenMode mode, rados_ioctx_t ioctx, const char* name,
-             rbd_image_t* out, const char* snapshot) {
+int conclude(const Opening& opening, Result<Probed> probed) {
+  HeadStart none;
+  return conclude(opening, std::move(probed), none);
+}
+
+enum class By : uint8_t { name, id };
+
+int open_now(decltype(rbd_open)* real_open, OpenMode mode, By by, rados_ioctx_t ioctx,
+             const char* name, rbd_image_t* out, const char* snapshot) {
   return shielded([&] {
     auto opening = prepare(ioctx, mode, snapshot, out);
     if (!opening) return report(opening.error());
+    const Pool& pool = opening->opened.pool;
+    HeadStart head_start =
+        by == By::name ? HeadStart({pool.name(), pool.rados_namespace(), name}) : HeadStart();
     if (const int code = real_open(ioctx, name, &opening->handle, snapshot); code < 0) return code;
-    return conclude(*opening, probe_image(opening->opened.pool, opening->handle));
+    return conclude(*opening, probe_image(pool, opening->handle), head_start);
   });
 }
 
@@ -78,6 +89,7 @@ void on_probed(Opening* opening, Result<Probed> probed) {
     return;
   }
   const int started = shielded([&] {
+    const SignalsBlocked quiet;
     std::thread([opening, probed = std::move(probed)]() mutable {
       fire_opened(opening, conclude(*opening, std::move(probed)));
     }).detach();
@@ -131,21 +143,22 @@ constexpr OpenMode kReadOnly = OpenMode::read_only;
 }  // namespace
 
 int rbd_open(rados_ioctx_t io, const char* name, rbd_image_t* image, const char* snap_name) {
-  return open_now(HORUS_REAL(rbd_open), kWritable, io, name, image, snap_name);
+  return open_now(HORUS_REAL(rbd_open), kWritable, By::name, io, name, image, snap_name);
 }
 
 int rbd_open_by_id(rados_ioctx_t io, const char* id, rbd_image_t* image, const char* snap_name) {
-  return open_now(HORUS_REAL(rbd_open_by_id), kWritable, io, id, image, snap_name);
+  return open_now(HORUS_REAL(rbd_open_by_id), kWritable, By::id, io, id, image, snap_name);
 }
 
 int rbd_open_read_only(rados_ioctx_t io, const char* name, rbd_image_t* image,
                        const char* snap_name) {
-  return open_now(HORUS_REAL(rbd_open_read_only), kReadOnly, io, name, image, snap_name);
+  return open_now(HORUS_REAL(rbd_open_read_only), kReadOnly, By::name, io, name, image, snap_name);
 }
 
 int rbd_open_by_id_read_only(rados_ioctx_t io, const char* id, rbd_image_t* image,
                              const char* snap_name) {
-  return open_now(HORUS_REAL(rbd_open_by_id_read_only), kReadOnly, io, id, image, snap_name);
+  return open_now(HORUS_REAL(rbd_open_by_id_read_only), kReadOnly, By::id, io, id, image,
+                  snap_name);
 }
 
 int rbd_aio_open(rados_ioctx_t io, const char* name, rbd_image_t* image, const char* snap_name,
@@ -184,6 +197,7 @@ int rbd_aio_close(rbd_image_t image, rbd_completion_t c) {
   return shielded([&] {
     auto completion = Completion::claim(c);
     if (!completion) return -EINVAL;
+    const SignalsBlocked quiet;
     std::thread([=] { fire(*completion, close_now(image, disk)); }).detach();
     return 0;
   });

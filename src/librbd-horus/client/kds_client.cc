@@ -54,7 +54,18 @@ std::vector<std::string> KdsClient::find_nodes() {
   return causes;
 }
 
+void KdsClient::connect_early() {
+  // A node that is further away is not waited for here, where no other could take its place.
+  constexpr std::chrono::milliseconds kPatience{20};
+  if (!find_nodes().empty()) return;
+  auto socket = wire::start_connecting(nodes_.front().endpoint);
+  if (!socket) return;
+  early_link_ = std::make_unique<KdsLink>(credentials_.context, *std::move(socket));
+  early_link_->shake_hands_for(kPatience);
+}
+
 Result<Replies> KdsClient::exchange(ByteView requests, size_t count) {
+  if (early_link_) link_ = std::move(early_link_);
   const std::string unresolved = link_ ? "" : join(find_nodes(), "; ");
   if (nodes_.empty()) {
     return fail(ErrorKind::unavailable, "no KDS node is available: {}", unresolved);

@@ -21,6 +21,8 @@ class KdsClient {
   void renew();
   [[nodiscard]] const Identity& identity() const { return credentials_.identity; }
 
+  // Begins the handshake of the next `exchange`, which also reports how that went.
+  void connect_early();
   // Sends `count` requests at once. None of the replies is a refusal. The connection stays open.
   Result<Replies> exchange(ByteView requests, size_t count);
   // The node that gave the last replies, until `hang_up`.
@@ -46,6 +48,7 @@ class KdsClient {
   bool answered_ = false;
   std::vector<KdsNode> nodes_;  // the one that answered last comes first
   std::unique_ptr<KdsLink> link_;
+  std::unique_ptr<KdsLink> early_link_;  // to the first node; it has carried no request
 };
 
 struct KdsProbe {

@@ -84,6 +84,8 @@ class KdsKeySource final : public KeySource {
     return access;
   }
 
+  void connect_early() override { client_.connect_early(); }
+
   Status fetch(const SignedHeader& header, Range range, KeyRing& ring) override {
     range = range.clip(kWholeImage).widen_to_blocks();
     // A range that needs more keys than the ring holds must not be chased for ever.

@@ -2,7 +2,28 @@
 
 namespace horus {
 
+void KdsLink::shake_hands_for(std::chrono::milliseconds patience) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point deadline = Clock::now() + patience;
+  for (shake_hands(); handshake_ && !established_; shake_hands()) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+    pollfd watched = interest();
+    if (left.count() <= 0 || poll(&watched, 1, static_cast<int>(left.count())) <= 0) return;
+  }
+  static_cast<void>(stream_.flush());  // so that the node checks our certificate meanwhile
+}
+
+// Our last flight stays in the queue, to leave with the requests.
+void KdsLink::shake_hands() {
+  const auto done = stream_.handshake();
+  established_ = done && *done;
+  if (established_) return;
+  const auto flushed = stream_.flush();  // after a failure, this sends our alert
+  if (!done || !flushed) handshake_ = done ? flushed.error() : done.error();
+}
+
 void KdsLink::start(ByteView requests, size_t count) {
+  used_ = true;
   unsent_ = requests;
   awaited_ = count;
   received_ = {};
@@ -15,16 +36,9 @@ pollfd KdsLink::interest() const {
 }
 
 Result<std::optional<Replies>> KdsLink::advance() {
-  if (!established_) {
-    const auto done = stream_.handshake();
-    if (!done || !*done) {
-      const auto flushed = stream_.flush();  // after a failure, this sends our alert
-      HORUS_TRY(done);
-      HORUS_TRY(flushed);
-      return std::nullopt;
-    }
-    established_ = true;
-  }
+  if (handshake_ && !established_) shake_hands();
+  if (!handshake_) return handshake_.error();
+  if (!established_) return std::nullopt;
   HORUS_TRY(stream_.write(std::exchange(unsent_, {})));
   // A node that hangs up says why first, so what it sent matters more than a failed send.
   const auto flushed = stream_.flush();

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <chrono>
 #include <vector>
 
 #include "common/wire/messages.h"
@@ -15,11 +16,14 @@ struct Replies {
   std::vector<wire::Frame> frames;
 };
 
-// A client's connection to one node. It never waits: the caller polls, and calls `advance`.
+// A client's connection to one node. The caller polls, and calls `advance`.
 class KdsLink {
  public:
   KdsLink(wire::TlsContext context, Descriptor socket)
       : stream_(std::move(context), std::move(socket)) {}
+
+  // The one call that waits. `advance` goes on from wherever it got, or reports its failure.
+  void shake_hands_for(std::chrono::milliseconds patience);
 
   // `requests` holds `count` frames, and stays valid until `advance` is done. They are sent only
   // once the node has proved who it is.
@@ -29,14 +33,18 @@ class KdsLink {
 
   [[nodiscard]] pollfd interest() const;
   [[nodiscard]] bool established() const { return established_; }
+  [[nodiscard]] bool used() const { return used_; }
   [[nodiscard]] const wire::TlsStream& stream() const { return stream_; }
 
  private:
+  void shake_hands();
   Result<bool> receive();
   Result<bool> count_frames();
 
   wire::TlsStream stream_;
   bool established_ = false;
+  Status handshake_;
+  bool used_ = false;
   ByteView unsent_;
   size_t awaited_ = 0;
   wire::Writer received_;

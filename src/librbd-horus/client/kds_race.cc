@@ -90,8 +90,8 @@ std::optional<size_t> KdsRace::start_next(Clock::time_point now) {
   });
   const size_t node = chosen - runners_.begin();
   join_at_ = now + std::min<milliseconds>(kHeadStart, kAllJoinWithin / runners_.size());
-  chosen->reused = kept_ != nullptr;
-  if (chosen->reused) {
+  chosen->reused = kept_ != nullptr && kept_->used();
+  if (kept_) {
     chosen->link = std::move(kept_);
   } else {
     auto socket = wire::start_connecting((*nodes_)[node].endpoint);

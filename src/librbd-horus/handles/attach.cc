@@ -12,13 +12,14 @@ namespace horus::plugin {
 namespace {
 
 // Fails if data calls on an image without a header must fail.
-Status check_may_be_plain(const ImageName& name, const Probed& probed) {
+Status check_may_be_plain(const ImageName& name, const Probed& probed,
+                          const HeadStart& head_start) {
   if (probed.holds_ciphertext) {
     return fail(ErrorKind::denied,
                 "it is a clone of a Horus image but has no header, as when cloning is interrupted; "
                 "remove it and clone again, or run `rbd-horus header restore`");
   }
-  if (!HORUS_TRY(load_client_settings(name)).require) return {};
+  if (!HORUS_TRY(head_start.settings_for(name)).require) return {};
   return fail(ErrorKind::denied,
               "it is not a Horus image, and the client settings require one; format it, run "
               "`rbd-horus header restore` if it lost its header, or set HORUS_REQUIRE=0");
@@ -32,21 +33,23 @@ std::unique_ptr<Disk> refusing_disk(const ImageName& name, const Error& cause) {
 
 // Without keys the image still opens, for its admin or for rbd_encryption_load. But an outage
 // fails the open: a guest is better not started than started on a disk that only gives errors.
-Status load_configured_keys(Volume& volume, const ImageName& name) {
-  const auto settings = load_client_settings(name);
-  if (!settings) {
-    volume.explain_missing_keys(settings.error());
+Status load_configured_keys(Volume& volume, const ImageName& name, HeadStart& head_start) {
+  const auto settings = head_start.settings_for(name);
+  auto source = head_start.take_kds_source(name);
+  if (!settings || !source) {
+    volume.explain_missing_keys(settings ? source.error() : settings.error());
     return {};
   }
   if (!settings->has_credentials()) return {};
-  Status loaded = volume.load_keys(*settings);
+  Status loaded = *source ? volume.load_keys(*std::move(source)) : volume.load_keys(*settings);
   return !loaded && loaded.error().kind == ErrorKind::unavailable ? std::move(loaded) : Status();
 }
 
 Result<std::unique_ptr<Disk>> make_disk(void* handle, const Opened& opened, bool at_snapshot,
-                                        const ImageName& name, Probed probed) {
+                                        const ImageName& name, Probed probed,
+                                        HeadStart& head_start) {
   if (!probed.header) {
-    const Status plain = check_may_be_plain(name, probed);
+    const Status plain = check_may_be_plain(name, probed, head_start);
     return plain ? nullptr : refusing_disk(name, plain.error());
   }
   const bool erased = is_erased_header(*probed.header);
@@ -55,7 +58,7 @@ Result<std::unique_ptr<Disk>> make_disk(void* handle, const Opened& opened, bool
   if (!header) return header.error();
 
   auto disk = HORUS_TRY(Disk::open(opened.pool, handle, *header, opened.mode, at_snapshot));
-  HORUS_TRY(load_configured_keys(*disk->volume(), name));
+  HORUS_TRY(load_configured_keys(*disk->volume(), name, head_start));
   return disk;
 }
 
@@ -68,9 +71,11 @@ ImageName name_of(const Pool& pool, void* handle) {
   return {pool.name(), pool.rados_namespace(), name};
 }
 
-Status attach(void* handle, const Opened& opened, bool at_snapshot, Probed probed) {
+Status attach(void* handle, const Opened& opened, bool at_snapshot, Probed probed,
+              HeadStart& head_start) {
   const ImageName name = name_of(opened.pool, handle);
-  auto disk = HORUS_TRY(make_disk(handle, opened, at_snapshot, name, std::move(probed)));
+  auto disk =
+      HORUS_TRY(make_disk(handle, opened, at_snapshot, name, std::move(probed), head_start));
   remember_handle(handle, opened, std::move(disk));
   return {};
 }

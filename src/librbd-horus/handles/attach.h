@@ -1,6 +1,7 @@
 #pragma once
 
 #include "librbd-horus/handles/handles.h"
+#include "librbd-horus/handles/head_start.h"
 #include "librbd-horus/handles/probe.h"
 
 // Deciding what an image is, once the real librbd has opened it.
@@ -17,6 +18,7 @@ namespace horus::plugin {
 ImageName name_of(const Pool& pool, void* handle);
 
 // Remembers the handle. It waits for Ceph and for keys only if there is a header.
-Status attach(void* handle, const Opened& opened, bool at_snapshot, Probed probed);
+Status attach(void* handle, const Opened& opened, bool at_snapshot, Probed probed,
+              HeadStart& head_start);
 
 }  // namespace horus::plugin

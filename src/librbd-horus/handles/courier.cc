@@ -7,6 +7,7 @@
 #include <cerrno>
 
 #include "common/base/log.h"
+#include "common/base/signals_blocked.h"
 #include "librbd-horus/handles/boundary.h"
 
 namespace horus::plugin {
@@ -48,7 +49,9 @@ void Courier::deliver(Parcel parcel, int64_t result) {
 // With no thread to be had, a callback that comes too early is better than one that never comes.
 bool Courier::start_thread() {
   try {
-    if (!thread_.joinable()) thread_ = std::thread(&Courier::serve, this);
+    if (thread_.joinable()) return true;
+    const SignalsBlocked quiet;
+    thread_ = std::thread(&Courier::serve, this);
     return true;
   } catch (const std::system_error&) {
     return false;

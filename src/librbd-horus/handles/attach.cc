@@ -57,9 +57,8 @@ Result<std::unique_ptr<Disk>> make_disk(void* handle, const Opened& opened, bool
   if (!header && erased) return refusing_disk(name, header.error());
   if (!header) return header.error();
 
-  auto disk = HORUS_TRY(Disk::open(opened.pool, handle, *header, opened.mode, at_snapshot));
-  HORUS_TRY(load_configured_keys(*disk->volume(), name, head_start));
-  return disk;
+  return Disk::open(opened.pool, handle, *header, opened.mode, at_snapshot,
+                    [&](Volume& volume) { return load_configured_keys(volume, name, head_start); });
 }
 
 }  // namespace

@@ -4,7 +4,9 @@
 
 #include <array>
 #include <cerrno>
+#include <future>
 
+#include "common/base/signals_blocked.h"
 #include "librbd-horus/handles/boundary.h"
 #include "librbd-horus/ops/adopt.h"
 #include "librbd-horus/rbd/cache_policy.h"
@@ -27,14 +29,22 @@ int reject_completion() {
 }  // namespace
 
 Result<std::unique_ptr<Disk>> Disk::open(const Pool& pool, void* handle, const SignedHeader& header,
-                                         OpenMode mode, bool at_snapshot) {
+                                         OpenMode mode, bool at_snapshot,
+                                         const std::function<Status(Volume&)>& load_keys) {
   StoredImage image = HORUS_TRY(StoredImage::borrow(pool, handle));
   std::unique_ptr<Disk> disk(new Disk(std::move(image)));
   disk->thins_zero_patterns_ = !option_is_false(pool, "rbd_discard_on_zeroed_write_same");
-  disk->writes_through_ = mode == OpenMode::read_write && writes_through_until_flush(handle);
+  std::future<bool> writes_through;
+  if (mode == OpenMode::read_write) {
+    // Its two round trips run beside those for the keys.
+    const SignalsBlocked quiet;
+    writes_through = std::async(writes_through_until_flush, handle);
+  }
   disk->volume_ = HORUS_TRY(
       Volume::open(*disk->image_, header,
                    {.mode = mode, .at_snapshot = at_snapshot, .adopt = adopt_if_never_served}));
+  if (load_keys) HORUS_TRY(load_keys(*disk->volume_));
+  disk->writes_through_ = writes_through.valid() && writes_through.get();
   return disk;
 }
 

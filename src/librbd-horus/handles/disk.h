@@ -15,9 +15,11 @@ namespace horus::plugin {
 // fail. Results are librbd's: a count, or a negative errno whose cause is already logged.
 class Disk {
  public:
+  // Fails if `load_keys` does.
   static Result<std::unique_ptr<Disk>> open(const Pool& pool, void* handle,
                                             const SignedHeader& header, OpenMode mode,
-                                            bool at_snapshot);
+                                            bool at_snapshot,
+                                            const std::function<Status(Volume&)>& load_keys = {});
   explicit Disk(Error refusal) : refusal_(std::move(refusal)) {}
 
   // Null if data calls are refused.

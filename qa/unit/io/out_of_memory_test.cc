@@ -1,4 +1,4 @@
-// A write whose bytes must be copied, when there is no memory for the copy.
+// A request that needs a copy of some plaintext, when there is no memory for it.
 
 #include <new>
 
@@ -55,6 +55,19 @@ TEST_F(OutOfMemory, FailsAWriteThatWaitsForAnother) {
 TEST_F(OutOfMemory, FailsAWriteThatWaitsForAKey) {
   rig.ring.wipe();
   EXPECT_EQ(*write_without_memory(), -ENOMEM);
+}
+
+// These need room for a block only once their step has begun, or its read has come back.
+TEST_F(OutOfMemory, FailsARequestInMidStep) {
+  ASSERT_EQ(rig.run({Op::write, 0, kBlock}, data), kBlock);
+  Bytes part(100);
+  for (const Op op : {Op::read, Op::write, Op::zero}) {
+    next_array_fails = true;
+    EXPECT_EQ(rig.run({.op = op, .offset = 10, .length = part.size(), .data_outlives = true}, part),
+              -ENOMEM);
+    EXPECT_EQ(rig.run({Op::flush}), 0);
+    EXPECT_EQ(rig.read(0, kBlock), data);
+  }
 }
 
 }  // namespace

@@ -39,9 +39,11 @@ struct Request {
   int op_flags = 0;              // LIBRADOS_OP_FLAG_* hints
   bool data_outlives = false;    // the bytes to write last until it is done, so never copy them
   // The plugin's own request. It skips the range lock, so that it can pass those that wait at a
-  // closed gate; drain first. A privileged flush waits for no request, and any error that it takes
-  // from librbd's cache is kept for the next ordinary flush as well.
+  // closed gate; drain first. A privileged flush waits for no request, and keeps errors.
   bool privileged = false;
+  // For a flush of the plugin's own. An error that it takes from librbd's cache is kept for the
+  // caller's next flush as well.
+  bool keeps_error = false;
 };
 
 class Scheduler;

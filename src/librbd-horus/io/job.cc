@@ -1,5 +1,7 @@
 #include "librbd-horus/io/job.h"
 
+#include <rados/librados.h>
+
 #include "librbd-horus/io/transcode.h"
 
 namespace horus {
@@ -18,10 +20,9 @@ class ReadJob final : public Job {
  private:
   // Ciphertext never enters the caller's buffers, which may be a guest's memory.
   void run() override {
-    host().store.fetch(
-        layout().extent(bytes()), op_flags(), [this](int result, std::span<const ByteView> pieces) {
-          end(open_fetched(result, pieces, bytes(), out_.segments(), position_of(bytes().start)));
-        });
+    fetch(bytes(), op_flags(), [this](int result, std::span<const ByteView> pieces) {
+      end(open_fetched(result, pieces, bytes(), out_.segments(), position_of(bytes().start)));
+    });
   }
 
   CallerBuffers out_;
@@ -50,12 +51,11 @@ class CompareJob final : public Job {
 
  private:
   void run() override {
-    host().store.fetch(layout().extent(bytes()), op_flags(),
-                       [this](int result, std::span<const ByteView> pieces) {
-                         const MutableBytes plain = plain_.resize(blocks().size());
-                         const StepEnd opened = open_blocks(result, pieces, blocks(), plain);
-                         opened.ok() ? compare_and_seal(plain) : end(opened);
-                       });
+    fetch(bytes(), op_flags(), [this](int result, std::span<const ByteView> pieces) {
+      const MutableBytes plain = plain_.resize(blocks().size());
+      const StepEnd opened = open_blocks(result, pieces, blocks(), plain);
+      opened.ok() ? compare_and_seal(plain) : end(opened);
+    });
   }
 
   void compare_and_seal(MutableBytes plain) {
@@ -78,6 +78,10 @@ class CompareJob final : public Job {
 
 }  // namespace
 
+// librbd's readahead can end inside a stored block. Its cache would then join that block's start to
+// a trailer of later times, which looks like damage.
+int Job::without_readahead(int op_flags) { return op_flags | LIBRADOS_OP_FLAG_FADVISE_RANDOM; }
+
 StepEnd Job::open_fetched(int result, std::span<const ByteView> pieces, Range wanted,
                           PlainSegments plain, uint64_t position) const {
   if (result < 0) return {result};
@@ -95,14 +99,13 @@ StepEnd Job::open_blocks(int result, std::span<const ByteView> pieces, Range wan
 }
 
 void Job::seal_and_end(ByteView plain) {
-  const StoredExtent extent = layout().extent(blocks());
-  auto buffer = host_.store.make_buffer(extent.length);
+  auto buffer = host_.store.make_buffer(layout().extent(blocks()).length);
   if (auto fault =
           codec().seal(orders_.write_tree, blocks().start / kBlockBytes, plain, buffer->bytes())) {
     end({0, fault});
     return;
   }
-  host_.store.put(extent.offset, std::move(buffer), op_flags_, ender());
+  put(blocks(), std::move(buffer), ender());
 }
 
 std::unique_ptr<Job> make_read_job(JobHost& host, const Request& request) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cerrno>
 
 #include "librbd-horus/io/data_path.h"
 #include "librbd-horus/io/segments.h"
@@ -27,7 +28,7 @@ class JobHost {
   virtual ~JobHost() = default;
 
   // The job may be gone when this returns.
-  virtual void step_ended(Flight& flight, StepEnd end) = 0;
+  virtual void step_ended(Flight& flight, StepEnd end) noexcept = 0;
   virtual void report(const BlockFault& fault) = 0;
 
   BlockStore& store;
@@ -62,7 +63,7 @@ class Job {
   void start(Flight& flight, const Orders& orders) {
     flight_ = &flight;
     orders_ = orders;
-    run();
+    unless_out_of_memory([this] { run(); });
   }
 
   // Whether it needs the caller's bytes, which go when `submit` returns. Such a job has one step,
@@ -76,6 +77,8 @@ class Job {
   }
 
  protected:
+  // This, and what follows a `fetch`, may throw for want of memory, but only while none of the
+  // step's calls to the store is under way. The request then fails with ENOMEM.
   virtual void run() = 0;
 
   [[nodiscard]] JobHost& host() const { return host_; }
@@ -93,6 +96,19 @@ class Job {
     return [this](int result) { end({result}); };
   }
 
+  // The store's calls, for the blocks that `range` touches.
+  template <typename Fetched>
+  void fetch(Range range, int op_flags, Fetched fetched) noexcept {
+    host_.store.fetch(layout().extent(range), without_readahead(op_flags),
+                      [this, fetched](int result, std::span<const ByteView> pieces) {
+                        unless_out_of_memory([&] { fetched(result, pieces); });
+                      });
+  }
+  void put(Range range, std::unique_ptr<BlockStore::Buffer> sealed,
+           BlockStore::Done done) noexcept {
+    host_.store.put(layout().extent(range).offset, std::move(sealed), op_flags_, std::move(done));
+  }
+
   // Opens the logical bytes `wanted`, as fetched, into `plain` at `position`.
   [[nodiscard]] StepEnd open_fetched(int result, std::span<const ByteView> pieces, Range wanted,
                                      PlainSegments plain, uint64_t position) const;
@@ -103,6 +119,16 @@ class Job {
   void seal_and_end(ByteView plain);
 
  private:
+  static int without_readahead(int op_flags);
+
+  void unless_out_of_memory(const auto& work) {
+    try {
+      work();
+    } catch (const std::exception&) {  // Ceph's buffers do not throw std::bad_alloc
+      end({-ENOMEM});
+    }
+  }
+
   JobHost& host_;
   uint64_t offset_;
   int op_flags_;

@@ -30,13 +30,11 @@ class RewriteJob final : public Job {
   };
 
   void run() override {
-    host().store.fetch(layout().extent(bytes()), op_flags(),
-                       [this](int result, std::span<const ByteView> pieces) {
-                         std::vector<Run> runs;
-                         const StepEnd sealed =
-                             result < 0 ? StepEnd{result} : seal_runs(StoredSegments(pieces), runs);
-                         sealed.ok() && !runs.empty() ? put(std::move(runs)) : end(sealed);
-                       });
+    fetch(bytes(), op_flags(), [this](int result, std::span<const ByteView> pieces) {
+      std::vector<Run> runs;
+      const StepEnd sealed = result < 0 ? StepEnd{result} : seal_runs(StoredSegments(pieces), runs);
+      sealed.ok() && !runs.empty() ? put_all(std::move(runs)) : end(sealed);
+    });
   }
 
   // The first run of stale blocks in `window`.
@@ -102,15 +100,14 @@ class RewriteJob final : public Job {
     return std::nullopt;
   }
 
-  void put(std::vector<Run> runs) {
+  void put_all(std::vector<Run> runs) {
     for (const Run& run : runs) rewritten_bytes_ += run.blocks.size();
     writing_ = runs.size();
     for (Run& run : runs) {
-      host().store.put(layout().extent(run.blocks).offset, std::move(run.sealed), op_flags(),
-                       [this](int result) {
-                         if (result < 0) error_ = result;
-                         if (--writing_ == 0) end({error_});
-                       });
+      put(run.blocks, std::move(run.sealed), [this](int result) {
+        if (result < 0) error_ = result;
+        if (--writing_ == 0) end({error_});
+      });
     }
   }
 

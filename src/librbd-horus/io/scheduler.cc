@@ -82,6 +82,7 @@ void Scheduler::submit(const Request& request, DataPath::Done done) {
   flight.done = std::move(done);
   flight.left = range_of(request);
   flight.claim.privileged = request.privileged;
+  flight.keeps_error = request.privileged || request.keeps_error;
   // librbd's caches honour this flag on a write, but not on the making of a hole.
   flight.always_durable =
       request.op == Op::zero && (request.op_flags & LIBRADOS_OP_FLAG_FADVISE_FUA) != 0;
@@ -99,7 +100,7 @@ void Scheduler::submit(const Request& request, DataPath::Done done) {
 
 // A job that borrows the caller's bytes either starts here, on the caller's thread, or copies them
 // before any other thread can start it.
-void Scheduler::enter(Flight& flight, LockMode mode) {
+void Scheduler::enter(Flight& flight, LockMode mode) noexcept {
   const bool borrows = flight.job && flight.job->borrows();
   FlightQueue ready;
   std::unique_lock lock(mutex_);
@@ -191,7 +192,7 @@ void Scheduler::release(Flight& flight, FlightQueue& ready) {
   });
 }
 
-void Scheduler::step_ended(Flight& flight, StepEnd end) {
+void Scheduler::step_ended(Flight& flight, StepEnd end) noexcept {
   if (end.fault && !copy_borrowed(*flight.job)) end = {-ENOMEM};
   if (flight.durable && !end.fault) {
     flight.durable = false;
@@ -239,7 +240,7 @@ bool Scheduler::goes_on(Flight& flight, const StepEnd& end) {
 
 void Scheduler::flush(Flight& flight) {
   store.flush([this, &flight](int result) {
-    if (!flight.claim.privileged) {
+    if (!flight.keeps_error) {
       const int kept = kept_error_.exchange(0);
       flight.result = result < 0 ? result : kept;
     } else if (result < 0) {
@@ -281,7 +282,7 @@ void Scheduler::advance(Flight& flight) {
 // A store may answer at once, and a callback may submit. So what a thread is given while it is in
 // here waits its turn, or a long chain of requests would be as deep a recursion. Another
 // image's requests do not wait: the callback that submitted them may be blocked until they end.
-void Scheduler::carry_on(FlightQueue& ready) {
+void Scheduler::carry_on(FlightQueue& ready) noexcept {
   struct Loop {
     Scheduler* scheduler = nullptr;
     FlightQueue* queue = nullptr;
@@ -300,7 +301,7 @@ void Scheduler::carry_on(FlightQueue& ready) {
   innermost = outer;
 }
 
-void Scheduler::wake() {
+void Scheduler::wake() noexcept {
   FlightQueue ready;
   {
     const std::lock_guard lock(mutex_);

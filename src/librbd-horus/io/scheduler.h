@@ -10,17 +10,20 @@ namespace horus {
 
 // Moves requests through the range lock and the gate; see data_path.h. Decisions are made under one
 // mutex, twice for a plain request. Cryptography, the store and callbacks run outside it.
+//
+// A request whose data finds no memory fails. If its few bytes of bookkeeping find none, the
+// process ends, as it does in librbd: going on would leave a range locked for ever.
 class Scheduler final : public JobHost {
  public:
   Scheduler(BlockStore& block_store, BlockCodec block_codec, Gate& gate, std::string label)
       : JobHost(block_store, block_codec), gate_(gate), label_(std::move(label)) {}
 
   void submit(const Request& request, DataPath::Done done);
-  void wake();
+  void wake() noexcept;
   void drain(DataPath::Steps steps, std::function<void()> drained);
   void wait_idle();
 
-  void step_ended(Flight& flight, StepEnd end) override;
+  void step_ended(Flight& flight, StepEnd end) noexcept override;
   void report(const BlockFault& fault) override;
 
  private:
@@ -37,11 +40,11 @@ class Scheduler final : public JobHost {
   void leave_gate(Flight& flight, Callbacks& drained);
   void release(Flight& flight, FlightQueue& ready);
 
-  void enter(Flight& flight, LockMode mode);
+  void enter(Flight& flight, LockMode mode) noexcept;
   void flush(Flight& flight);
   bool goes_on(Flight& flight, const StepEnd& end);
   void advance(Flight& flight);
-  static void carry_on(FlightQueue& ready);
+  static void carry_on(FlightQueue& ready) noexcept;
 
   Gate& gate_;
   const std::string label_;

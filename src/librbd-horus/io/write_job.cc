@@ -73,13 +73,11 @@ class WriteJob final : public Job {
   }
 
   void load(size_t edge, Range wanted) {
-    host().store.fetch(layout().extent(wanted), 0,
-                       [this, edge, wanted](int result, std::span<const ByteView> pieces) {
-                         const MutableBytes plain =
-                             edges_.bytes().subspan(edge * kBlockBytes, wanted.size());
-                         loaded_.at(edge) = open_blocks(result, pieces, wanted, plain);
-                         if (--loading_ == 0) after_loading();
-                       });
+    fetch(wanted, 0, [this, edge, wanted](int result, std::span<const ByteView> pieces) {
+      const MutableBytes plain = edges_.bytes().subspan(edge * kBlockBytes, wanted.size());
+      loaded_.at(edge) = open_blocks(result, pieces, wanted, plain);
+      if (--loading_ == 0) after_loading();
+    });
   }
 
   void after_loading() {
@@ -93,13 +91,12 @@ class WriteJob final : public Job {
   }
 
   void seal() {
-    const StoredExtent extent = layout().extent(blocks());
-    auto buffer = host().store.make_buffer(extent.length);
+    auto buffer = host().store.make_buffer(layout().extent(blocks()).length);
     if (auto fault = seal_into(buffer->bytes())) {
       end({0, fault});
       return;
     }
-    host().store.put(extent.offset, std::move(buffer), op_flags(), ender());
+    put(blocks(), std::move(buffer), ender());
   }
 
   std::optional<BlockFault> seal_into(MutableBytes stored) const {

@@ -38,12 +38,11 @@ class ZeroJob final : public Job {
       make_hole();
       return;
     }
-    host().store.fetch(layout().extent(bytes()), 0,
-                       [this](int result, std::span<const ByteView> pieces) {
-                         const MutableBytes plain = plain_.resize(kBlockBytes);
-                         const StepEnd opened = open_blocks(result, pieces, blocks(), plain);
-                         opened.ok() ? zero_part_of(plain) : end(opened);
-                       });
+    fetch(bytes(), 0, [this](int result, std::span<const ByteView> pieces) {
+      const MutableBytes plain = plain_.resize(kBlockBytes);
+      const StepEnd opened = open_blocks(result, pieces, blocks(), plain);
+      opened.ok() ? zero_part_of(plain) : end(opened);
+    });
   }
 
   // The block is rewritten even if that part was zeros already: an observer of the pool would

@@ -49,6 +49,12 @@ Status write_stored(BlockStore& store, StoredOffset offset, ByteView data) {
   return await("cannot write to the image", [&](auto done) { store.write(offset, data, 0, done); });
 }
 
+Status put_stored(BlockStore& store, StoredOffset offset,
+                  std::unique_ptr<BlockStore::Buffer> data) {
+  return await("cannot write to the image",
+               [&](auto done) { store.put(offset, std::move(data), 0, done); });
+}
+
 Status zero_stored(BlockStore& store, StoredExtent extent) {
   return await("cannot zero part of the image", [&](auto done) { store.zero(extent, 0, done); });
 }

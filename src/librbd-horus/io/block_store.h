@@ -53,6 +53,7 @@ class BlockStore {
 // The same calls, blocking. Never on librbd's callback thread.
 Status read_stored(BlockStore& store, StoredOffset offset, MutableBytes out);
 Status write_stored(BlockStore& store, StoredOffset offset, ByteView data);
+Status put_stored(BlockStore& store, StoredOffset offset, std::unique_ptr<BlockStore::Buffer> data);
 Status zero_stored(BlockStore& store, StoredExtent extent);
 Status flush_stored(BlockStore& store);
 

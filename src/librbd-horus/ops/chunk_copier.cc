@@ -3,13 +3,14 @@
 #include <array>
 
 #include "common/base/units.h"
+#include "librbd-horus/io/transcode.h"
 #include "librbd-horus/ops/chunks.h"
 
 namespace horus {
 namespace {
 
 constexpr uint64_t kLeastChunkBytes = 4 * kMiB;
-// Of stored bytes, over all workers. The plaintext and librbd's copies take three times more.
+// Of stored bytes, over all workers. The plaintext and librbd's copies take twice as much again.
 constexpr uint64_t kBytesInFlight = 32 * kMiB;
 // A shorter hole is stored as zeros, which read the same, rather than split a write.
 constexpr uint64_t kLeastHoleBytes = 512 * kKiB;
@@ -69,43 +70,47 @@ Range ChunkCopier::range_of(uint64_t chunk) const {
 Status ChunkCopier::load(Buffers& buffers, Range range) {
   buffers.plain.resize(range.widen_to_blocks().size());
   std::ranges::fill(MutableBytes(buffers.plain).subspan(range.size()), 0);
-  buffers.stored.resize(codec_.layout().extent(range).length);
   return source_->read(range.start, MutableBytes(buffers.plain).first(range.size()));
 }
 
-Status ChunkCopier::store(Buffers& buffers, Range range) {
-  const Layout& layout = codec_.layout();
-  const uint64_t origin = to_bytes(layout.extent(range).offset);
-  // Takes a range counted from the chunk's start.
-  const auto stored_part = [&](Range part) {
-    const StoredExtent extent = layout.extent({range.start + part.start, range.start + part.end});
-    return MutableBytes(buffers.stored).subspan(to_bytes(extent.offset) - origin, extent.length);
-  };
-  const auto write = [&](Range part) {
-    const StoredOffset offset = layout.position((range.start + part.start) / kBlockBytes);
-    return part.empty() ? Status() : write_stored(image_->blocks(), offset, stored_part(part));
-  };
+Status ChunkCopier::store(const Buffers& buffers, Range range) {
+  const std::vector<Range> runs = data_runs(buffers.plain, 1);
+  for (std::span<const Range> left = runs; !left.empty();) {
+    size_t count = 1;
+    while (count < left.size() && left[count].start - left[count - 1].end < kLeastHoleBytes)
+      ++count;
+    HORUS_TRY(store_together(buffers.plain, range.start, left.first(count)));
+    left = left.subspan(count);
+  }
+  return {};
+}
 
-  Range unwritten;
-  for (const Range run : data_runs(buffers.plain, 1)) {
-    if (unwritten.empty() || run.start - unwritten.end >= kLeastHoleBytes) {
-      HORUS_TRY(write(unwritten));
-      unwritten = {run.start, run.start};
-    }
-    std::ranges::fill(stored_part({unwritten.end, run.start}), 0);
-    const ByteView plain = ByteView(buffers.plain).subspan(run.start, run.size());
-    const uint64_t block = (range.start + run.start) / kBlockBytes;
-    if (const auto fault = codec_.seal(tree_, block, plain, stored_part(run))) {
+Status ChunkCopier::store_together(ByteView plain, uint64_t start, std::span<const Range> runs) {
+  const auto in_image = [&](uint64_t from, uint64_t to) { return Range{start + from, start + to}; };
+  const Range whole = in_image(runs.front().start, runs.back().end);
+  const StoredExtent extent = codec_.layout().extent(whole);
+  auto buffer = image_->blocks().make_buffer(extent.length);
+  const auto stored = [&](uint64_t from, uint64_t to) {
+    const Range part = stored_within(codec_.layout(), whole, in_image(from, to));
+    return buffer->bytes().subspan(part.start, part.size());
+  };
+  uint64_t done = runs.front().start;
+  for (const Range run : runs) {
+    std::ranges::fill(stored(done, run.start), 0);
+    if (const auto fault =
+            codec_.seal(tree_, (start + run.start) / kBlockBytes,
+                        plain.subspan(run.start, run.size()), stored(run.start, run.end))) {
       return fault->to_error();
     }
-    unwritten.end = run.end;
+    done = run.end;
   }
-  return write(unwritten);
+  return put_stored(image_->blocks(), extent.offset, std::move(buffer));
 }
 
 Result<bool> ChunkCopier::matches(Buffers& buffers, Range range) {
   const Layout& layout = codec_.layout();
   const StoredOffset origin = layout.extent(range).offset;
+  buffers.stored.resize(layout.extent(range).length);
   HORUS_TRY(read_stored(image_->blocks(), origin, buffers.stored));
   std::array<uint8_t, 16 * kBlockBytes> opened{};
   for (uint64_t done = 0; done < buffers.plain.size(); done += opened.size()) {

@@ -36,7 +36,9 @@ class ChunkCopier {
 
   [[nodiscard]] Range range_of(uint64_t chunk) const;
   Status load(Buffers& buffers, Range range);
-  Status store(Buffers& buffers, Range range);
+  Status store(const Buffers& buffers, Range range);
+  // One write, with zeros between the runs of `plain`, which begins at the offset `start`.
+  Status store_together(ByteView plain, uint64_t start, std::span<const Range> runs);
   Result<bool> matches(Buffers& buffers, Range range);
 
   Source* source_;

@@ -2,19 +2,20 @@
 
 import re
 from pathlib import Path
+from statistics import median
 
-from rig import MIB, run
+from rig import GCM, MIB, XTS, run
 
-from .lab import CIPHERS, Lab
-from .section import Section, table
+from .lab import Lab
+from .section import Ratio, Section, interleaved, table
 from .slices import fio_result
 
-# A name, then the cipher, the request size, fio's options, and the seconds to sample.
-WORKLOADS = [
-    ("4K random, 70% reads", "GCM", "4K", ["--rw=randrw", "--rwmixread=70"], 8),
-    ("64K writes at 100 MiB/s", "GCM", "64K", ["--rw=write", "--rate=100m"], 4),
-    ("1M reads at 500 MiB/s", "XTS", "1M", ["--rw=read", "--rate=500m"], 4),
-]
+# The cipher, the request size, and fio's options.
+WORKLOADS = {
+    "GCM, 4K random, 70% reads": (GCM, "4K", ["--rw=randrw", "--rwmixread=70"]),
+    "GCM, 64K writes at 100 MiB/s": (GCM, "64K", ["--rw=write", "--rate=100m"]),
+    "XTS, 1M reads at 500 MiB/s": (XTS, "1M", ["--rw=read", "--rate=500m"]),
+}
 ENCRYPTION = re.compile(
     r"horus::(vaes::|Key(Ring|Path)::|Block(Codec|Keys)::|NonceSource|wipe|all_zero"
     r"|.*(Engine|Lease|Cursor|zero_avx))|chacha|get_random_bytes_user"
@@ -27,35 +28,46 @@ def _encryption_seconds(profile: Path, by_openssl: bool) -> float:
     return sum(int(sample.split()[0]) for sample in ours) / 1e9
 
 
+def _shares(
+    lab: Lab, image: str, cipher: str, request: str, options: list[str]
+) -> tuple[float, float]:
+    """The estimated and the measured percent of one core, for one run of fio."""
+    profile = lab.directory / "perf.data"
+    run(
+        *("perf", "record", "-e", "cpu-clock", "-F", 5000, "--no-buildid", "-o", profile),
+        *lab.fio(image, f"--bs={request}", "--runtime=3", *options),
+        env=lab.node(),
+        cwd=lab.directory,
+        timeout=3600,
+    )
+    job = fio_result(lab.directory)
+    estimate = lab.tools.horus(
+        *("estimate", "--cipher", cipher, "--request-size", request, "--format", "json"),
+        *(f"--{verb}-rate={job[verb]['bw_bytes']}B" for verb in ("read", "write")),
+    ).json()
+    spent = _encryption_seconds(profile, estimate["kernels"] == "openssl")
+    assert spent > 0, "perf saw no encryption; is the plugin stripped of its symbols?"
+    return 100 * estimate["cpu_share"], 100 * spent / (job["job_runtime"] / 1000)
+
+
 def measure(lab: Lab) -> Section:
     size = lab.amount(128 * MIB)
-    section = Section("The estimate")
-    rows = []
-    for work, name, request, options, seconds in WORKLOADS:
-        image = lab.image(size, CIPHERS[name])
+    images = {work: lab.image(size, cipher) for work, (cipher, _, _) in WORKLOADS.items()}
+    for image in images.values():
         lab.fill(image, size, lab.node())
-        profile = lab.directory / "perf.data"
-        runtime = f"--runtime={round(1000 * seconds * lab.effort)}ms"
-        run(
-            *("perf", "record", "-e", "cpu-clock", "-F", 5000, "--no-buildid", "-o", profile),
-            *lab.fio(image, f"--bs={request}", runtime, *options),
-            env=lab.node(),
-            cwd=lab.directory,
-            timeout=3600,
-        )
-        job = fio_result(lab.directory)
-        estimate = lab.tools.horus(
-            *("estimate", "--cipher", CIPHERS[name], "--request-size", request, "--format", "json"),
-            *(f"--{verb}-rate={job[verb]['bw_bytes']}B" for verb in ("read", "write")),
-        ).json()
-        spent = _encryption_seconds(profile, estimate["kernels"] == "openssl")
-        assert spent > 0, "perf saw no encryption; is the plugin stripped of its symbols?"
-        measured = spent / (job["job_runtime"] / 1000)
-        rows.append([f"{name}, {work}", 100 * estimate["cpu_share"], 100 * measured])
-        ratio = estimate["cpu_share"] / measured
+    shares: dict[str, list[tuple[float, float]]] = {work: [] for work in WORKLOADS}
+    for work in interleaved(WORKLOADS, lab.rounds(7)):
+        shares[work].append(_shares(lab, images[work], *WORKLOADS[work]))
+
+    section = Section("The estimate", samples=shares)
+    rows = []
+    for work, pairs in shares.items():
+        estimated, measured = zip(*pairs, strict=True)
+        ratio = Ratio.of(estimated, measured)
+        rows.append([work, median(estimated), median(measured), ratio])
         section.expect(f"Estimate against measured, {work}", ratio, least=0.9, most=1.1)
     section.add(
         "Percent of one core. The measure is perf's samples in the key tree and the ciphers.",
-        table(["Workload", "Estimated", "Measured"], rows),
+        table(["Workload", "Estimated", "Measured", "Ratio"], rows),
     )
     return section

@@ -37,11 +37,13 @@ bool is_off(const std::string& value) {
 
 bool writes_through_until_flush(void* image) {
   auto settings = settings_of(image);
-  // No write goes past the persistent write log, so more flushes would only make it wait for them.
-  const bool write_log = settings["rbd_plugins"].find("pwl_cache") != std::string::npos &&
-                         settings["rbd_persistent_cache_mode"] != "disabled";
-  return !write_log && !is_off(settings["rbd_cache"]) &&
-         !is_off(settings["rbd_cache_writethrough_until_flush"]);
+  return !is_off(settings["rbd_cache"]) && !is_off(settings["rbd_cache_writethrough_until_flush"]);
+}
+
+bool has_write_log(void* image) {
+  auto settings = settings_of(image);
+  return settings["rbd_plugins"].find("pwl_cache") != std::string::npos &&
+         settings["rbd_persistent_cache_mode"] != "disabled";
 }
 
 }  // namespace horus

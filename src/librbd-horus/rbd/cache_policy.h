@@ -6,4 +6,7 @@ namespace horus {
 // flush, and that a write can go past. True if the settings cannot be read. Blocks.
 bool writes_through_until_flush(void* image);
 
+// Whether its settings ask for the persistent write log, where a flush leaves writes on this host.
+bool has_write_log(void* image);
+
 }  // namespace horus

@@ -50,7 +50,7 @@ Status clear_sliver(VolumeGate& gate, DataPath& path, uint64_t size) {
   const std::unique_ptr<VolumeGate, decltype(restore)> restorer(&gate, restore);
   if (HORUS_TRY(sliver_is_clear(path, size))) return {};
   int64_t result = path.run({.op = Op::zero, .offset = size, .length = end - size});
-  if (result >= 0) result = path.run({.op = Op::flush});
+  if (result >= 0) result = path.run({.op = Op::flush, .keeps_error = true});
   return ceph_status(result, "cannot clear the end of the last block");
 }
 

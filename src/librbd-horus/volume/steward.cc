@@ -3,9 +3,10 @@
 #include <pthread.h>
 #include <rbd/librbd.h>
 
-#include <csignal>
+#include <algorithm>
 
 #include "common/base/log.h"
+#include "common/base/signals_blocked.h"
 #include "librbd-horus/rbd/real.h"
 
 namespace horus {
@@ -25,6 +26,7 @@ Steward::Steward(StoredImage& image, HeaderFollower& headers, KeyRing& ring, Vol
                  DataPath& path, const VolumeOptions& options)
     : image_(image),
       headers_(headers),
+      ring_(ring),
       gate_(gate),
       path_(path),
       layout_(headers.latest()->fields()),
@@ -86,15 +88,9 @@ Status Steward::start_watching() {
   return {};
 }
 
-// The thread is born with every signal blocked, since they are the application's.
 void Steward::start_thread() {
   if (thread_.joinable()) return;
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  const auto restore = [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
-  const std::unique_ptr<sigset_t, decltype(restore)> restorer(&before, restore);
+  const SignalsBlocked quiet;
   thread_ = std::thread([this] { serve(); });
   gate_.set_attended(true);
 }
@@ -137,8 +133,13 @@ void Steward::check_by(const std::function<void(KeyKeeper::Handle)>& look) {
   size_lock.unlock();
 
   const SignedHeader* before = terms_.no_io ? nullptr : headers_.trusted();
+  const std::vector<TreeId> trees_before = ring_.trees();
   look(handle);
   terms_ = keys_.terms();
+  if (!std::ranges::all_of(trees_before, [&](TreeId tree) { return ring_.knows(tree); })) {
+    // If this fails, so do the reads of those blocks.
+    static_cast<void>(writes_.forget_cached_blocks());
+  }
   if (headers_.trusted() != before) look_ahead(0);
   if (std::exchange(notices_seen_, check.notices) != check.notices) writes_.doubt_rescue_copy();
   rung_ |= gate_.end_check(check, terms_);

@@ -40,6 +40,7 @@ class Steward {
 
   StoredImage& image_;
   HeaderFollower& headers_;
+  const KeyRing& ring_;
   VolumeGate& gate_;
   DataPath& path_;
   const Layout layout_;

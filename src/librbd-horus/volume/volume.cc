@@ -14,10 +14,11 @@ bool can_be_read_again(const std::string& path) {
   return path != "-" && stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
 }
 
-// An ordinary flush covers the writes that still wait at the gate.
+// An ordinary flush covers the writes that still wait at the gate. The one at close is the
+// caller's.
 Status finish_writes(VolumeGate& gate, DataPath& path) {
   if (!gate.was_asked_to_write()) return {};
-  return ceph_status(path.run({.op = Op::flush}), "cannot flush");
+  return ceph_status(path.run({.op = Op::flush, .keeps_error = !gate.closing()}), "cannot flush");
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "common/crypto/random.h"
 #include "librbd-horus/io/rescue_copy.h"
+#include "librbd-horus/rbd/cache_policy.h"
 #include "librbd-horus/rbd/real.h"
 
 namespace horus {
@@ -16,13 +17,29 @@ constexpr Millis kRetryAfterFailure{1000};
 constexpr Millis kCacheRetryInterval{10};
 constexpr int kMostCacheRetries = 1000;
 
+// A sweep reads from the OSDs once the writer has flushed. It would miss what the log still holds,
+// and then write the older data over it.
+Status check_flushes_reach_osds(const StoredImage& image) {
+  if (!has_write_log(image.handle())) return {};
+  return Error{ErrorKind::unsupported,
+               "writes are refused, since a rekey could undo those that wait in librbd's "
+               "persistent write log; set rbd_persistent_cache_mode to disabled for this image",
+               EROFS};
+}
+
+bool may_own_lock(const StoredImage& image) {
+  int has_lock = 0;
+  return HORUS_REAL(rbd_is_exclusive_lock_owner)(image.handle(), &has_lock) < 0 || has_lock != 0;
+}
+
 }  // namespace
 
 bool may_cache_writes(const StoredImage& image) {
   const Result<uint64_t> features = image.features();
   if (!features || (*features & RBD_FEATURE_EXCLUSIVE_LOCK) == 0) return true;
-  int has_lock = 0;
-  return HORUS_REAL(rbd_is_exclusive_lock_owner)(image.handle(), &has_lock) < 0 || has_lock != 0;
+  if (may_own_lock(image)) return true;
+  // After a lost watch, the owner denies it for one round trip, while its lock gets a new cookie.
+  return may_own_lock(image);
 }
 
 WriteKeeper::WriteKeeper(const StoredImage& image, VolumeGate& gate, DataPath& path,
@@ -37,6 +54,7 @@ bool WriteKeeper::join_if_needed(const Terms& terms) {
   if (member_.joined() || needs().claims.empty()) return false;
   looked_since_joining_ = false;
   const Status joined = [&]() -> Status {
+    HORUS_TRY(check_flushes_reach_osds(image_));
     return member_.join(to_hex(random_bytes(kIdBytes)), HORUS_TRY(roster_.identify(terms.client)));
   }();
   if (!joined) fail_waiting_writes(joined.error());
@@ -106,6 +124,15 @@ Status WriteKeeper::widen(const Claims& claims, bool to_modify) {
   gate_.resume();
   path_.wake();
   return fresh;
+}
+
+// With a write log, librbd would discard that as well, though it may be another process's.
+Status WriteKeeper::forget_cached_blocks() {
+  if (has_write_log(image_.handle())) return {};
+  gate_.pause();
+  Status dropped = drop_cache();
+  gate_.resume();
+  return dropped;
 }
 
 Status WriteKeeper::flush() {

@@ -23,6 +23,9 @@ class WriteKeeper final : private Holder {
   void work(const Terms& terms, const SignedHeader* header, bool rung);
   // Call before requests go on after a notice, which may be that of another client's rollback.
   void doubt_rescue_copy();
+  // For when a tree is gone: librbd's cache may hold blocks as they were before the sweep. The
+  // caller wakes the path.
+  Status forget_cached_blocks();
   [[nodiscard]] Millis next_work() const { return work_at_; }
   Status leave();
 

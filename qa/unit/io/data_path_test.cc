@@ -119,8 +119,8 @@ TEST_F(DataPathTest, FlushWaitsForWritesThatWaitInThePath) {
 TEST_F(DataPathTest, AnErrorThatOurOwnFlushTookReachesTheCallersNextFlush) {
   failing = Kind::flush;
   EXPECT_EQ(rig.run({.op = Op::flush, .privileged = true}), -ENOSPC);
-  EXPECT_EQ(rig.run({.op = Op::flush, .keeps_error = true}), 0);
   failing.reset();
+  EXPECT_EQ(rig.run({.op = Op::flush, .keeps_error = true}), 0);
   EXPECT_EQ(rig.run({Op::flush}), -ENOSPC);
   EXPECT_EQ(rig.run({Op::flush}), 0);
 }

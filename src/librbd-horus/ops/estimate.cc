@@ -1,6 +1,7 @@
 #include "librbd-horus/ops/estimate.h"
 
 #include <chrono>
+#include <future>
 #include <numeric>
 #include <thread>
 
@@ -15,16 +16,14 @@ using Clock = std::chrono::steady_clock;
 constexpr TreeId kTree = 1;
 constexpr uint64_t kQueueDepth = 16;
 constexpr uint64_t kLargestRequestBytes = 4 * kMiB;  // beyond it, a byte costs the same
-constexpr std::chrono::milliseconds kTimeEachWay{250};
+constexpr std::chrono::milliseconds kTime{500};
 constexpr std::chrono::microseconds kWait{100};
 
 // Requests as a client's would be: spread over the image, in the buffers of a full queue, and with
 // other work and a wait between them, which take the cipher's code and keys out of the caches.
 class Rehearsal {
  public:
-  Rehearsal(Cipher cipher, uint64_t blocks)
-      : ring_(cipher), codec_(Layout(cipher, *Layout::choose(cipher, {})), ring_, kTree) {
-    *ring_.add_root(kTree, {}, random_secret<RootKey>());
+  Rehearsal(const BlockCodec& codec, uint64_t blocks) : codec_(codec) {
     for (uint64_t i = 0; i < kQueueDepth; ++i) {
       const Range range{i * 64 * kMiB, i * 64 * kMiB + blocks * kBlockBytes};
       queue_.push_back({range.start / kBlockBytes, Bytes(range.size()),
@@ -36,7 +35,7 @@ class Rehearsal {
   // The mean, without those so far above the median that another process must have had the core.
   double seconds_a_request(bool seals) {
     std::vector<double> times;
-    const Clock::time_point end = Clock::now() + kTimeEachWay;
+    const Clock::time_point end = Clock::now() + kTime;
     while (times.size() < 2 * kQueueDepth || Clock::now() < end) {
       for (size_t at = 0; at < other_work_.size(); at += 64) ++other_work_[at];
       std::this_thread::sleep_for(kWait);
@@ -61,7 +60,6 @@ class Rehearsal {
                       : !codec_.open(request.first_block, request.stored, request.plain));
   }
 
-  KeyRing ring_;
   BlockCodec codec_;
   std::vector<Request> queue_;
   Bytes other_work_ = Bytes(kMiB);
@@ -73,9 +71,17 @@ double seconds_of(Flow flow) { return flow.bytes > 0 ? flow.bytes / flow.bytes_a
 
 CipherCost measure_cipher_cost(Cipher cipher, uint64_t request_bytes) {
   request_bytes = std::min(request_bytes, kLargestRequestBytes);
-  Rehearsal rehearsal(cipher, round_up(request_bytes, kBlockBytes) / kBlockBytes);
-  const double seal = rehearsal.seconds_a_request(true);
-  const double open = rehearsal.seconds_a_request(false);
+  KeyRing ring(cipher);
+  *ring.add_root(kTree, {}, random_secret<RootKey>());
+  const BlockCodec codec(Layout(cipher, *Layout::choose(cipher, {})), ring, kTree);
+  const auto rehearse = [&](bool seals) {
+    const uint64_t blocks = round_up(request_bytes, kBlockBytes) / kBlockBytes;
+    return Rehearsal(codec, blocks).seconds_a_request(seals);
+  };
+  // A client seals on its own thread and opens on librbd's, so the keys move between cores.
+  std::future<double> opening = std::async(std::launch::async, rehearse, false);
+  const double seal = rehearse(true);
+  const double open = opening.get();
   // A write of less than a block opens that block first.
   const double write = request_bytes < kBlockBytes ? open + seal : seal;
   const auto bytes = static_cast<double>(request_bytes);

@@ -28,6 +28,7 @@ function(horus_unit_test name)
   target_compile_options(${name}_test PRIVATE -O0)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/qa)
   target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gtest_main)
+  add_dependencies(unit_tests ${name}_test)
   gtest_discover_tests(${name}_test
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/qa
     DISCOVERY_MODE PRE_TEST

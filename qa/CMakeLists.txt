@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
+add_custom_target(unit_tests)
 
 horus_add_folders()

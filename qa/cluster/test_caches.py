@@ -41,7 +41,9 @@ def test_blocks_that_were_cached_under_a_pruned_tree_are_read_again(owner, cachi
 
 
 # Debian's librbd lacks that plugin, and could not open the image, so the setting comes afterwards.
-def test_no_write_goes_into_a_persistent_write_log(pool, owner, image):
+def test_no_write_goes_into_a_persistent_write_log(pool, owner):
+    image = owner.format(pool.create(SIZE))
+    owner.write(image, 0, DATA[:BLOCK])
     settings = {"rbd_persistent_cache_mode": "ssd", "rbd_plugins": "pwl_cache"}
     with owner.client().open(image) as disk:
         for name, value in settings.items():
@@ -50,6 +52,3 @@ def test_no_write_goes_into_a_persistent_write_log(pool, owner, image):
             disk.write(b"w" * BLOCK, 0)
         assert refused.value.errno == errno.EROFS
         assert disk.read(0, BLOCK) == DATA[:BLOCK]
-
-        disk.config_remove("rbd_plugins")
-        disk.write(b"w" * BLOCK, 0)

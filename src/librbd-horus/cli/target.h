@@ -16,7 +16,8 @@ Status on_owned_image(Call& call, const OwnerWork& work);
 
 // For verbs that take one of these two. With --all, one image's failure does not stop the others.
 inline constexpr Parameter kImageUnlessAll{"IMAGE", "", "[pool/[namespace/]]name"};
-inline constexpr Parameter kAll{"--all", "POOL", "every Horus image of pool[/namespace] instead"};
+inline constexpr Parameter kAll{"--all", "POOL",
+                                "every Horus image of pool[/namespace], and of its trash"};
 Status on_image_or_pool(Call& call, const ImageWork& work);
 // Makes the owner from the image's own settings.
 Status as_owner(Call& call, const StoredImage& image, const OwnerWork& work);

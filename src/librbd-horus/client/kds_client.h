@@ -36,6 +36,12 @@ class KdsClient {
     wire::TlsContext context;
   };
 
+  struct Early {
+    std::vector<std::string> unresolved;
+    std::chrono::steady_clock::time_point good_until;
+    std::unique_ptr<KdsLink> link;  // null, or to the first node
+  };
+
   KdsClient(ClientSettings settings, Credentials credentials)
       : settings_(std::move(settings)), credentials_(std::move(credentials)) {}
   static Result<Credentials> load(const ClientSettings& settings, std::optional<Identity> known);
@@ -48,7 +54,7 @@ class KdsClient {
   bool answered_ = false;
   std::vector<KdsNode> nodes_;  // the one that answered last comes first
   std::unique_ptr<KdsLink> link_;
-  std::unique_ptr<KdsLink> early_link_;  // to the first node; it has carried no request
+  std::optional<Early> early_;
 };
 
 struct KdsProbe {

@@ -196,6 +196,12 @@ Status with_writable(const StoredImage& image,
   return writable.close();
 }
 
+Status renew_rescue_copy(const StoredImage& image, const SignedHeader& header, RescueNeed need) {
+  return with_writable(image, [&](const StoredImage& writable) {
+    return update_rescue_copy(writable.blocks(), writable.header_store(), header, need);
+  });
+}
+
 Status replace_rescue_copy(const StoredImage& writable, const SignedHeader& header) {
   HORUS_TRY(write_rescue_copy(writable.blocks(), header));
   // Someone quicker may have changed the header since, and had their newer copy overwritten here.

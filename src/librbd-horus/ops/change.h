@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/header/header_store.h"
+#include "librbd-horus/io/rescue_copy.h"
 #include "librbd-horus/rbd/stored_image.h"
 
 // The one way in which a finished image's header changes. Errors here and in the rest of this
@@ -45,6 +46,9 @@ Status notify_clients(const StoredImage& image);
 // Runs `write` on `image`, or, if that is read-only, on a writable handle to the same image.
 Status with_writable(const StoredImage& image,
                      const std::function<Status(const StoredImage&)>& write);
+
+// Updates the rescue copy, unless it serves `need` already. `image` may be read-only.
+Status renew_rescue_copy(const StoredImage& image, const SignedHeader& header, RescueNeed need);
 
 // Makes `header`, or whatever has followed it, the rescue copy, whatever the slots hold now.
 Status replace_rescue_copy(const StoredImage& writable, const SignedHeader& header);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "librbd-horus/io/rescue_copy.h"
+#include "librbd-horus/ops/image_facts.h"
 #include "librbd-horus/ops/writers.h"
 
 namespace horus {
@@ -37,12 +38,6 @@ Status remove_all(const StoredImage& image, Draft& draft, const std::vector<Seal
     HORUS_TRY(draft.remove_lockbox(lockbox->id, HORUS_TRY(image.newest_snapshot())));
   }
   return {};
-}
-
-Status renew_rescue_copy(const StoredImage& image, const SignedHeader& header, RescueNeed need) {
-  return with_writable(image, [&](const StoredImage& writable) {
-    return update_rescue_copy(writable.blocks(), writable.header_store(), header, need);
-  });
 }
 
 Status catch_up_writers(const StoredImage& image, const SignedHeader& header, bool fence) {
@@ -106,6 +101,7 @@ Status finish_removal(const StoredImage& image, bool fence) {
   const SignedHeader header = HORUS_TRY(load_header(image.header_store()));
   // No run can have changed such an image.
   if (!header.check_name(image.name()) || !header.check_ready()) return {};
+  if (HORUS_TRY(may_return_to_source(image))) return {};
   if (const Status changeable = check_changeable(image); !changeable) {
     return changeable.error().kind == ErrorKind::unsupported ? Status() : changeable;
   }

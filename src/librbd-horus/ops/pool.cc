@@ -60,7 +60,10 @@ Result<std::vector<PoolFailure>> for_each_horus_image(
   std::vector<PoolFailure> failures;
   for (const Candidate& entry : entries) {
     Status visited = visit_if_horus(pool, entry, visit);
-    if (entry.trashed_by) visited = visited.within("in the trash, with id " + entry.id);
+    if (entry.trashed_by && entry.trashed_by != RBD_TRASH_IMAGE_SOURCE_MIGRATION) {
+      visited = visited.within(fmt::format(
+          "in the trash, with id {0} (to mend it, first run `rbd trash restore {0}`)", entry.id));
+    }
     if (!visited) {
       failures.push_back({{pool.name(), pool.rados_namespace(), entry.name}, visited.error()});
     }

@@ -20,9 +20,7 @@ Status wait_for_writers(const StoredImage& image, const SignedHeader& header, Wa
   }
   if (!HORUS_TRY(expelled)) return {};
   // A writer that was stopped while it updated the rescue copy may have put an older one there.
-  return with_writable(image, [&](const StoredImage& writable) {
-    return update_rescue_copy(writable.blocks(), writable.header_store(), header);
-  });
+  return renew_rescue_copy(image, header, RescueNeed::trees);
 }
 
 Status expel_dead_writers(const StoredImage& image) {

@@ -41,6 +41,11 @@ bool writes_through_until_flush(void* image) {
 }
 
 bool has_write_log(void* image) {
+  uint64_t features = RBD_FEATURE_EXCLUSIVE_LOCK;
+  HORUS_REAL(rbd_get_features)(image, &features);
+  // A log that has started goes on, whatever the settings say later.
+  if ((features & RBD_FEATURE_DIRTY_CACHE) != 0) return true;
+  if ((features & RBD_FEATURE_EXCLUSIVE_LOCK) == 0) return false;
   auto settings = settings_of(image);
   return settings["rbd_plugins"].find("pwl_cache") != std::string::npos &&
          settings["rbd_persistent_cache_mode"] != "disabled";

@@ -23,7 +23,8 @@ Status check_flushes_reach_osds(const StoredImage& image) {
   if (!has_write_log(image.handle())) return {};
   return Error{ErrorKind::unsupported,
                "writes are refused, since a rekey could undo those that wait in librbd's "
-               "persistent write log; set rbd_persistent_cache_mode to disabled for this image",
+               "persistent write log; set rbd_persistent_cache_mode to disabled for this image, "
+               "and reopen it in every client that has such a log",
                EROFS};
 }
 

@@ -127,10 +127,17 @@ Result<std::vector<Lockbox>> chosen_lockboxes(const Call& call, const Header& he
   return chosen;
 }
 
+// The image lacks the lockbox, perhaps because an earlier run removed it and got no further.
+Status finish_earlier_run(Call& call, const StoredImage& image) {
+  const bool fence = call.has(kFence.name);
+  if (fence) HORUS_TRY(call.confirm("blocklist any of its writers that do not answer"));
+  return finish_removal(image, fence);
+}
+
 Status remove_from(Call& call, const StoredImage& image) {
   const std::vector<Lockbox> chosen =
       HORUS_TRY(chosen_lockboxes(call, HORUS_TRY(load_header(image.header_store())).fields()));
-  if (chosen.empty() && call.has(kAll.name)) return finish_removal(image, call.has(kFence.name));
+  if (chosen.empty() && call.has(kAll.name)) return finish_earlier_run(call, image);
   if (chosen.empty()) {
     return fail(ErrorKind::not_found, "it has no such lockbox; see `rbd-horus lockbox list`");
   }
@@ -185,7 +192,7 @@ Status replace(Call& call) {
     const SignedHeader header = HORUS_TRY(load_header(image.header_store()));
     if (find_lockbox(header.fields(), old.sealing) == nullptr) {
       call.say(fmt::format("{}: it has no lockbox for the old key.", image.name().spec()));
-      return finish_removal(image, call.has(kFence.name));
+      return finish_earlier_run(call, image);
     }
     return as_owner(call, image, [&](const StoredImage&, Owner& owner) {
       return apply(call, image, owner, {.remove = {old.sealing}, .add = {.keys = {next}}});

@@ -62,7 +62,7 @@ Status check_no_stragglers(const Call& call, const std::vector<SealingKey>& keys
   found.resize(std::min(count, kMostNamed));
   return fail(ErrorKind::busy,
               "an older KDS key still serves {} image{} ({}); move them with 'rbd-horus lockbox "
-              "replace --all'",
+              "replace --all', which also reaches the trash",
               count, count == 1 ? "" : "s", join(found, ", "));
 }
 

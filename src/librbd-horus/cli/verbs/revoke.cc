@@ -34,6 +34,7 @@ Result<Value> finish(const Call& call, const Pool& pool, Begun& begun, FinishOpt
       finish_revocation(image, begun.owner, begun.revocation, !call.has("--no-sweep"), options));
   return Value::object()
       .set("image", begun.name.spec())
+      .set("id", begun.id)
       .set("revoked", call.text("CLIENT"))
       .set("tree", tree_name(begun.revocation.header->write_tree().id))
       .set("rewritten", Value::size(rewritten));

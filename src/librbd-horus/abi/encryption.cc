@@ -31,9 +31,12 @@ enum class Api : uint8_t { c, cxx };
 
 struct Spec {
   Spec(const rbd_encryption_format_t& named, void* options_in, size_t size_in, Api api_in)
-      : format(std::bit_cast<uint32_t>(named)), options(options_in), size(size_in), api(api_in) {}
+      : options(options_in), size(size_in), api(api_in) {
+    static_assert(sizeof(named) == sizeof(format));
+    std::memcpy(&format, &named, sizeof(format));  // reading it as the enum would be undefined
+  }
 
-  uint32_t format;
+  uint32_t format = 0;
   void* options;
   size_t size;
   Api api;

@@ -9,6 +9,7 @@
 #include "librbd-horus/ops/change.h"
 #include "librbd-horus/ops/image_facts.h"
 #include "librbd-horus/ops/unfinished.h"
+#include "librbd-horus/ops/written_windows.h"
 
 namespace horus {
 namespace {
@@ -70,11 +71,9 @@ Status check_marks(const StoredImage& image) {
 }
 
 // Zeros are holes to Horus, so a thick-provisioned image counts as empty.
-Status check_empty(const StoredImage& image, bool has_rescue_slots) {
-  const uint64_t size = to_bytes(HORUS_TRY(image.size()));
-  const uint64_t start = has_rescue_slots ? 2 * kRescueSlotBytes : 0;
+Status check_zeros(const StoredImage& image, Range window) {
   Bytes piece;
-  for (const Range range : HORUS_TRY(allocated_bytes(image, {start, size}))) {
+  for (const Range range : HORUS_TRY(allocated_bytes(image, window))) {
     for (uint64_t at = range.start; at < range.end; at += piece.size()) {
       piece.resize(std::min(kScanBytes, range.end - at));
       HORUS_TRY(read_stored(image.blocks(), StoredOffset{at}, piece));
@@ -82,6 +81,15 @@ Status check_empty(const StoredImage& image, bool has_rescue_slots) {
       return fail(ErrorKind::unsupported, "it holds data, which formatting would destroy; {}",
                   kUseConvert);
     }
+  }
+  return {};
+}
+
+Status check_empty(const StoredImage& image, bool has_rescue_slots) {
+  const uint64_t start = has_rescue_slots ? 2 * kRescueSlotBytes : 0;
+  for (const Range window : HORUS_TRY(written_windows(image))) {
+    if (window.end <= start) continue;
+    HORUS_TRY(check_zeros(image, {std::max(window.start, start), window.end}));
   }
   return {};
 }

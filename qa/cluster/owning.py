@@ -1,10 +1,11 @@
 """What the tests of an owner's verbs share."""
 
 import random
+import sys
 from pathlib import Path
 
 from reader import Header, Identity, Keys, Reader, open_with_identity, open_with_passphrase
-from rig import ClientError, Image, Tools, wait_for
+from rig import KIB, ClientError, Image, Result, Tools, wait_for
 from rig.tools import RBD_HORUS
 
 BLOCK = 4096
@@ -65,6 +66,17 @@ def fingerprint(image: Image) -> object:
     """Differs after any change to the image's size, metadata or data."""
     with image.open(read_only=True) as stored:
         return stored.size(), list(stored.metadata_list()), image.objects()
+
+
+def with_peak_memory(tools: Tools, *arguments: object, status: int = 0) -> tuple[Result, int]:
+    """Runs rbd-horus. Also returns its largest resident size in bytes."""
+    # A child's peak starts at its parent's size, so the parent must be a small process.
+    parent = (
+        "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
+    )
+    result = tools.stock(sys.executable, "-c", parent, RBD_HORUS, *arguments, status=status)
+    return result, int(result.out.split()[-1]) * KIB
 
 
 def forget_killed_clients(image: Image) -> None:

@@ -145,6 +145,18 @@ def test_ctrl_c_at_the_prompt_gives_the_echo_back(pool, owner, tools):
     assert termios.tcgetattr(terminal.inner)[3] & termios.ECHO
 
 
+@pytest.mark.parametrize("options", [[], ["--no-progress"]], ids=["shown", "hidden"])
+def test_progress_on_a_terminal(pool, owner, options):
+    image = owner.format(pool.create(MIB))
+    owner.write(image, 0, b"data")
+    terminal = Terminal(owner, "rekey", image, "--format", "json", *options)
+    terminal.expect("}")  # the report comes last
+    assert terminal.process.wait(DEADLINE) == 0
+    drawn = re.search(rf"rekeying {image}: \d+% ", terminal.shown)
+    assert bool(drawn) == ("\x1b[K" in terminal.shown) == (not options)
+    assert "%" not in owner.horus("rekey", image, *options).text
+
+
 def test_names_stay_text(pool, owner):
     hostile = "a\x1b[2J\nforged\u202e\u009b"
     image = owner.format(pool.create(MIB, name=hostile))

@@ -3,7 +3,6 @@
 import os
 import signal
 import stat
-import sys
 from pathlib import Path
 
 import pytest
@@ -18,6 +17,7 @@ from owning import (
     opens,
     run_until_message,
     secret,
+    with_peak_memory,
 )
 from rig import GCM, GIB, KIB, MIB, XTS, ClientError, wait_for
 from rig.tools import RBD_HORUS
@@ -279,6 +279,23 @@ def test_resuming_copies_what_changed_meanwhile(pool, owner, shared):
     assert owner.horus("decrypt", image, "-").data == source.read_stored()
 
 
+@pytest.mark.slow
+def test_verify_finds_a_difference_and_the_next_run_mends_it(pool, owner, tmp_path):
+    source, image = tmp_path / "disk.raw", pool.image()
+    with source.open("wb") as file:
+        for offset in range(0, 120 * MIB, 4 * MIB):
+            os.pwrite(file.fileno(), noise(offset, 5000), offset)
+    interrupt(owner, source, image)
+    # A lost object reads as a hole, and lies before the checkpoint: only a comparison finds it.
+    with pool.ioctx() as ioctx:
+        ioctx.remove_object(min(image.objects()))
+
+    assert "the copy differs" in convert(owner, source, image, "--verify", status=4).err
+    assert owner.status(image)["state"] == "converting"
+    convert(owner, source, image)
+    assert owner.horus("decrypt", image, "-").data == source.read_bytes()
+
+
 def test_resuming_needs_the_same_owners(pool, owner, site, passphrase_file, tmp_path):
     source, image = owner.format(pool.create(MIB)), pool.image()
     owner.write(source, 0, noise(1, 8192))
@@ -324,14 +341,9 @@ def test_resuming_needs_the_same_owners(pool, owner, site, passphrase_file, tmp_
 def test_memory_stays_under_256_mib(pool, owner, tmp_path):
     source, image = tmp_path / "dense.raw", pool.image()
     source.write_bytes(noise(1, MIB) * 160)
-    # A child's peak starts at its parent's size, so the parent must be a small process.
-    peak = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    said = owner.stock(sys.executable, "-c", peak, RBD_HORUS, "convert", source, image, *CHEAP).out
+    _, peak = with_peak_memory(owner, "convert", source, image, *CHEAP)
     pool.cluster.rbd("rm", image)
-    assert int(said.split()[-1]) * KIB < 256 * MIB
+    assert peak < 256 * MIB
 
 
 def test_decrypt_leaves_no_file_if_a_block_is_damaged(pool, owner, tmp_path):

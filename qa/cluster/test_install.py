@@ -3,10 +3,14 @@
 import os
 import re
 import shutil
+import signal
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
-from rig import BUILD, QA, run
+from rig import BUILD, QA, Daemon, run, wait_for
+from rig.ceph import unique
 from rig.manual import run_script
 
 WHOLE_RUN = """
@@ -61,9 +65,68 @@ def test_debian_packages(whole_run, tmp_path):
     whole_run(tmp_path / "root/usr")
 
 
+class Demo:
+    """Tells what qa/demo makes from everything else, by the name of its cluster's directory."""
+
+    def __init__(self):
+        self.prefix = unique(f"{os.environ.get('QA_CLUSTER_PREFIX', 'horus')}.demo")
+        self.env = {"QA_CLUSTER_PREFIX": self.prefix}
+
+    def directories(self):
+        return [d for top in ("/dev/shm", "/var/tmp") for d in Path(top).glob(f"{self.prefix}.*")]
+
+    def processes(self):
+        """The names of those that inherited its environment."""
+        names = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if f"={self.prefix}\0".encode() in (process / "environ").read_bytes():
+                    names.append((process / "comm").read_text().strip())
+        return sorted(names)
+
+    def check_gone(self):
+        wait_for(lambda: not self.processes(), "the demo's processes to end")
+        assert self.directories() == []
+
+
+@pytest.fixture
+def demo():
+    yield (demo := Demo())
+    for directory in demo.directories():
+        stop = directory / "demo/stop"
+        run(*([stop] if stop.exists() else [QA / "tools/cluster", "stop", directory]))
+
+
 @pytest.mark.slow
-def test_the_demo_runs_and_cleans_up():
-    prefix = f"{os.environ.get('QA_CLUSTER_PREFIX', 'horus')}.demo"
-    shown = run(QA / "demo", env={"QA_CLUSTER_PREFIX": prefix}, timeout=1100).out
+def test_the_demo_runs_and_cleans_up(demo):
+    shown = run(QA / "demo", env=demo.env, timeout=1100).out
     assert re.search(r"It is in 0 of \d\d+ objects", shown)
-    assert run("find", "/dev/shm", "/var/tmp", "-maxdepth", "1", "-name", f"{prefix}.*").out == ""
+    demo.check_gone()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("made", ["osd.0", "demo/pass.txt"], ids=["starting", "serving"])
+def test_the_demo_cleans_up_after_ctrl_c(demo, made):
+    with Daemon(["setsid", QA / "demo"], demo.env) as script:
+        script.wait_until(lambda: any((d / made).exists() for d in demo.directories()), made)
+        assert "ceph-mon" in demo.processes()
+        os.killpg(script.pid, signal.SIGINT)
+        assert script.wait(None) != 0
+    demo.check_gone()
+
+
+@pytest.mark.slow
+def test_a_kept_demo_works_until_it_is_removed_as_it_says(demo):
+    shown = run(QA / "demo", "--keep", env=demo.env, timeout=1100).out
+    enter, remove = (
+        re.search(f"To {verb} it: +(.*)", shown)[1] for verb in ("play with", "remove")
+    )
+    assert demo.processes() == ["ceph-mon", "ceph-osd", "horus-kds", "horus-kds"]
+    play = """
+        export HORUS_CONF=site/node1.toml
+        rbd-horus doctor rbd/disk --strict
+        rbd-horus run -- qemu-io -r -f raw -c 'read -v 0 16' rbd:rbd/disk
+    """
+    assert "ATTACK.AT.DAWN" in run("bash", "-ec", enter + play).out
+    run("bash", "-c", remove)
+    demo.check_gone()

@@ -22,8 +22,9 @@ def own_cluster():
         yield cluster
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=name)
-def test_commands(page, own_cluster, base_env, passphrase_file, tmp_path):
+@pytest.fixture
+def shell(own_cluster, base_env, passphrase_file, tmp_path):
+    """Runs a script beside pass.txt, with an empty pool named rbd."""
     own_cluster.rados.wait_for_latest_osdmap()
     for pool in own_cluster.rados.list_pools():
         own_cluster.rados.delete_pool(pool)
@@ -31,7 +32,33 @@ def test_commands(page, own_cluster, base_env, passphrase_file, tmp_path):
     own_cluster.rbd("pool", "init", "rbd")
     shutil.copy(passphrase_file, tmp_path / "pass.txt")
     env = {**base_env, **own_cluster.env, "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}"}
-    run_script(commands(page), env, tmp_path)
+    return lambda script: run_script(script, env, tmp_path)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=name)
+def test_commands(page, shell):
+    shell(commands(page))
+
+
+# Scripts outside the project rely on these very words, whatever the manual comes to show.
+WHOLE_RUN = r"""
+rbd-horus pki init site --kds 127.0.0.1:7450
+rbd-horus pki issue site node1
+horus-kds --config site/kds.toml &      # finds Ceph as rbd does
+rbd create -s 1G rbd/disk
+rbd encryption format rbd/disk horus pass.txt --identity site/owner.pem --kds-key site/kds.pub
+rbd-horus grant rbd/disk node1 --range 0..256M --identity site/owner.pem
+HORUS_CONF=site/node1.toml rbd-horus run -- fio --name=t --ioengine=rbd --pool=rbd --rbdname=disk \
+    --rw=randwrite --bs=4k --size=256M --verify=crc32c
+"""
+
+
+@pytest.mark.slow
+def test_a_whole_run(shell):
+    shown = shell(WHOLE_RUN)
+    assert "err= 0" in shown
+    for direction in "READ", "WRITE":
+        assert re.search(rf"{direction}: .* io=256MiB", shown)
 
 
 def anchors(page):

@@ -5,7 +5,9 @@ from itertools import count
 import pytest
 
 from owning import (
+    BLOCK,
     CHEAP,
+    blocks_open_to,
     forget_killed_clients,
     holder,
     keys_in,
@@ -143,3 +145,88 @@ def test_clone(pool, owner):
         assert owner.horus("decrypt", clone, "-").data[:4] == b"data"
         assert owner.status(parent)["trees"][-1] not in owner.status(clone)["trees"]
         assert len(owner.status(parent)["trees"]) == 2
+
+
+@pytest.mark.slow
+def test_lockbox_remove(pool, owner, tmp_path):
+    leaver = secret(tmp_path, "leaver")
+
+    def crash(point):
+        image = owner.format(pool.create(MIB))
+        owner.horus("lockbox", "add", image, "--new-passphrase-file", leaver, *CHEAP)
+        owner.write(image, 0, b"data")
+        saved = keys_in(image.header(), leaver)
+        arguments = ["lockbox", "remove", image, 2, "--yes"]
+        if run_until_message(owner, point, *arguments):
+            return None
+        forget_killed_clients(image)
+        assert owner.horus("decrypt", image, "-").data[:4] == b"data"
+        kept = opens(owner, image, leaver)
+        owner.horus(*(arguments if kept else ["header", "sync", image]))
+        for text in image.header(), rescue_copy(image.read_stored()):
+            with pytest.raises(Denied):
+                keys_in(text, leaver)
+        owner.write(image, BLOCK, b"later")
+        assert blocks_open_to(saved, image) == [0]
+        return kept
+
+    wanted = {False, True}
+    assert outcomes(crash, 5, wanted) == wanted
+
+
+@pytest.mark.slow
+def test_prune(pool, owner):
+    image = owner.format(pool.create(MIB))
+    owner.write(image, 0, b"past")
+    past = image.snap("past")
+    owner.horus("rekey", image)
+    owner.write(image, 0, b"data")
+
+    def trees():
+        return [tree["id"] for tree in owner.status(image)["trees"]]
+
+    def crash(point):
+        owner.horus("rekey", image)
+        before = trees()
+        needed = [before[0], before[-1]]
+        if run_until_message(owner, point, "prune", image, "--yes"):
+            return None
+        forget_killed_clients(image)
+        found = trees()
+        assert found in (before, needed)
+        assert owner.horus("decrypt", image, "-").data[:4] == b"data"
+        assert owner.horus("decrypt", past, "-").data[:4] == b"past"
+        owner.horus(*(["header", "sync"] if found == needed else ["prune", "--yes"]), image)
+        assert trees() == needed
+        assert owner.status(image)["rescue_copy"] == "current"
+        return found == needed
+
+    wanted = {False, True}
+    assert outcomes(crash, 5, wanted) == wanted
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("move", ["rename", "cp"])
+def test_adopt(pool, site, move):
+    owner = site.owner
+
+    def crash(point):
+        source, image = site.format(pool.create(MIB)), pool.image()
+        owner.horus("grant", source, "node")
+        owner.write(source, 0, b"data")
+        uuid = owner.status(source)["uuid"]
+        pool.cluster.rbd(move, source, image)
+        if run_until_message(owner, point, "adopt", image):
+            return None
+        forget_killed_clients(image)
+        found = state(owner, image)
+        owner.horus(*(["adopt"] if found == "foreign" else ["header", "sync"]), image)
+        status = owner.status(image)
+        assert (status["state"], status["rescue_copy"]) == ("ready", "current")
+        grants = owner.horus("grants", image, "--format", "json").json()["grants"]
+        assert (status["uuid"] == uuid) == bool(grants) == (move == "rename")
+        assert owner.horus("decrypt", image, "-").data[:4] == b"data"
+        return found
+
+    wanted = {"foreign", "ready"}
+    assert outcomes(crash, 5, wanted) == wanted

@@ -130,10 +130,7 @@ def format_luks(image, version, passphrase):
 
 @pytest.mark.parametrize(
     "version",
-    [
-        rbd.RBD_ENCRYPTION_FORMAT_LUKS1,
-        pytest.param(rbd.RBD_ENCRYPTION_FORMAT_LUKS2, marks=pytest.mark.slow),
-    ],
+    [rbd.RBD_ENCRYPTION_FORMAT_LUKS1, rbd.RBD_ENCRYPTION_FORMAT_LUKS2],
     ids=["luks1", "luks2"],
 )
 def test_a_luks_image(pool, owner, tmp_path, version):

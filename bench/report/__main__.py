@@ -14,7 +14,7 @@ from pathlib import Path
 
 from rig import BUILD, run
 
-from . import admin, clients, estimate, kds_load, levels, micro, throughput
+from . import admin, clients, estimate, growth, kds_load, levels, micro, throughput
 from .lab import Lab
 from .section import Section, table
 
@@ -30,6 +30,7 @@ PARTS: dict[str, Callable[[Lab], Section]] = {
     "revoke": admin.revoke,
     "sweep": admin.sweep,
     "convert": admin.convert,
+    "growth": growth.measure,
     "estimate": estimate.measure,
 }
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from statistics import median
 
 from rig import GCM, GIB, MIB, run
+from rig.process import Env
 from rig.tools import RBD_HORUS
 
 from .lab import CIPHERS, PROGRAMS, Lab
@@ -20,10 +21,12 @@ class Timings:
         self.seconds: dict[str, list[float]] = defaultdict(list)
         self.mib: dict[str, float] = defaultdict(float)
 
-    def run(self, name: str, *command: object, stdin: str = "") -> None:
+    def run(self, name: str, *command: object, stdin: str = "", env: Env | None = None) -> None:
+        """As the owner, unless `env` is given."""
+        env = env or self._env
         # A direct child's peak would start at the size of this process.
         start = time.perf_counter()
-        run("time", "-f%M", "-o", self._peak, *command, env=self._env, stdin=stdin, timeout=3600)
+        run("time", "-f%M", "-o", self._peak, *command, env=env, stdin=stdin, timeout=3600)
         self.seconds[name].append(time.perf_counter() - start)
         self.mib[name] = max(self.mib[name], int(self._peak.read_text()) / 1024)
 
@@ -83,7 +86,7 @@ def convert(lab: Lab) -> Section:
     commands: dict[str, list[object]] = {"rbd cp": ["rbd", "cp"]}
     commands |= {name: [RBD_HORUS, "convert", "--cipher", c] for name, c in CIPHERS.items()}
     timings = Timings(lab)
-    for name in interleaved(commands, lab.rounds(5)):
+    for name in interleaved(commands, lab.rounds(9)):
         copy = lab.new_name()
         timings.run(name, *commands[name], f"{lab.pool}/{source}", f"{lab.pool}/{copy}")
         lab.remove(copy)

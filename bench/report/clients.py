@@ -99,7 +99,7 @@ def ior(lab: Lab) -> Section:
         _ior_phase(*variants[name], "write", share)
 
     rates: dict[str, dict[str, list[float]]] = {v: defaultdict(list) for v in ("write", "read")}
-    for name in interleaved(variants, lab.rounds(5)):
+    for name in interleaved(variants, lab.rounds(11)):
         for verb, by in rates.items():
             by[name].append(_ior_phase(*variants[name], verb, share))
 

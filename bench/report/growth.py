@@ -55,7 +55,7 @@ def _passphrase_seconds(lab: Lab) -> float:
     secret.touch(0o600)
     secret.write_text("benchmark")
     image = lab.image(4 * MIB)
-    lab.format(image, "--passphrase-file", secret)
+    lab.own("format", image, "--passphrase-file", secret)
     client = lab.client({**lab.tools.plugin_env, "HORUS_PASSPHRASE_FILE": secret})
     seconds = []
     for _ in range(lab.rounds(5)):

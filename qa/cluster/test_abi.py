@@ -19,6 +19,13 @@ def test_suite(tools, pool, suite):
     check(tools, pool, suite)
 
 
+def test_a_hole_does_not_overtake_a_write_that_leaves_the_writeback_cache(tools, pool):
+    """In many runs, this seed zeroes a block while it is being written back to a new object."""
+    env = {"QA_POOL": pool.name, "QA_SEED": 4, "QA_STEPS": 125}
+    options = ["--gtest_filter=Model.Writeback/xts", "--gtest_repeat=8"]
+    assert "PASSED  ] 1" in tools.stock(BUILD / "test/abi_check", *options, env=env).out
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [2, 3, 4])
 def test_model_at_length(tools, new_pool, seed):

@@ -125,6 +125,16 @@ TEST_F(DataPathTest, AnErrorThatOurOwnFlushTookReachesTheCallersNextFlush) {
   EXPECT_EQ(rig.run({Op::flush}), 0);
 }
 
+TEST_F(DataPathTest, AHoleCanWaitForAFlushWhoseErrorIsKept) {
+  failing = Kind::flush;
+  EXPECT_EQ(rig.run({.op = Op::zero, .length = kBlock, .flush_first = true}), kBlock);
+  ASSERT_EQ(calls.size(), 2U);
+  EXPECT_EQ(calls[0].kind, Kind::flush);
+  EXPECT_EQ(calls[1].kind, Kind::zero);
+  failing.reset();
+  EXPECT_EQ(rig.run({Op::flush}), -ENOSPC);
+}
+
 TEST_F(DataPathTest, ADurableStepIsFlushedBeforeItLeavesTheGate) {
   rig.gate.decide = [](Claim&) { return Admission::go(kOldTree, true); };
   const auto written = rig.submit({Op::write, 0, 512}, data);

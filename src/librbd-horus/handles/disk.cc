@@ -34,17 +34,19 @@ Result<std::unique_ptr<Disk>> Disk::open(const Pool& pool, void* handle, const S
   StoredImage image = HORUS_TRY(StoredImage::borrow(pool, handle));
   std::unique_ptr<Disk> disk(new Disk(std::move(image)));
   disk->thins_zero_patterns_ = !option_is_false(pool, "rbd_discard_on_zeroed_write_same");
-  std::future<bool> writes_through;
+  std::future<CachePolicy> asked;
   if (mode == OpenMode::read_write) {
     // Its two round trips run beside those for the keys.
     const SignalsBlocked quiet;
-    writes_through = std::async(writes_through_until_flush, handle);
+    asked = std::async(cache_policy_of, handle);
   }
   disk->volume_ = HORUS_TRY(
       Volume::open(*disk->image_, header,
                    {.mode = mode, .at_snapshot = at_snapshot, .adopt = adopt_if_never_served}));
   if (load_keys) HORUS_TRY(load_keys(*disk->volume_));
-  disk->writes_through_ = writes_through.valid() && writes_through.get();
+  const CachePolicy policy = asked.valid() ? asked.get() : CachePolicy();
+  disk->writes_through_ = policy.writes_through_until_flush;
+  disk->writes_back_ = policy.writes_back;
   return disk;
 }
 
@@ -61,9 +63,12 @@ std::optional<SecretBytes> Disk::passphrase() {
   return passphrase_.clone();
 }
 
-// librbd takes the plugin's own flushes for the caller's, and starts to acknowledge writes early.
-// A caller that has never flushed does not expect that, so its writes go past the cache.
 Request Disk::with_cache_policy(Request request) {
+  // The writeback cache loses track of a write on its way out once that is overwritten. A hole can
+  // then overtake it, and the older data comes back.
+  request.flush_first = writes_back_ && request.op == Op::zero;
+  // librbd takes the plugin's own flushes for the caller's, and starts to acknowledge writes early.
+  // A caller that has never flushed does not expect that, so its writes go past the cache.
   if (!writes_through_ || request.op == Op::read) return request;
   if (request.op == Op::flush) {
     writes_through_ = false;

@@ -59,6 +59,7 @@ class Disk {
   std::optional<Error> refusal_;
   std::atomic_flag refusal_logged_;
   bool thins_zero_patterns_ = true;
+  bool writes_back_ = false;
   std::atomic<bool> writes_through_ = false;  // until the caller's first flush
   std::mutex passphrase_mutex_;
   SecretBytes passphrase_;

@@ -44,6 +44,8 @@ struct Request {
   // For a flush of the plugin's own. An error that it takes from librbd's cache is kept for the
   // caller's next flush as well.
   bool keeps_error = false;
+  // For `zero`. The store is flushed once the request has its range, and before its first step.
+  bool flush_first = false;
 };
 
 class Scheduler;

@@ -24,6 +24,7 @@ struct Flight {
   uint64_t admission = 0;       // numbers the step, for drains
   bool durable = false;         // this step is flushed before it ends
   bool always_durable = false;  // every step is
+  bool flush_first = false;     // before the next step
   bool keeps_error = false;     // a flush of the plugin's own
   uint32_t faults = 0;          // in this step
   uint32_t repeated_fault = 0;  // times that the last one has come again

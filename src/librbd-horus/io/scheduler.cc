@@ -82,6 +82,7 @@ void Scheduler::submit(const Request& request, DataPath::Done done) {
   flight.done = std::move(done);
   flight.left = range_of(request);
   flight.claim.privileged = request.privileged;
+  flight.flush_first = request.op == Op::zero && request.flush_first;
   flight.keeps_error = request.privileged || request.keeps_error;
   // librbd's caches honour this flag on a write, but not on the making of a hole.
   flight.always_durable =
@@ -252,10 +253,21 @@ void Scheduler::flush(Flight& flight) {
   });
 }
 
+void Scheduler::start_step(Flight& flight) {
+  if (!std::exchange(flight.flush_first, false)) {
+    flight.job->start(flight, flight.orders);
+    return;
+  }
+  store.flush([this, &flight](int result) {
+    if (result < 0) kept_error_ = result;
+    flight.job->start(flight, flight.orders);
+  });
+}
+
 void Scheduler::advance(Flight& flight) {
   switch (flight.next) {
     case Next::step:
-      flight.job->start(flight, flight.orders);
+      start_step(flight);
       return;
     case Next::flush:
       flush(flight);

@@ -41,6 +41,7 @@ class Scheduler final : public JobHost {
   void release(Flight& flight, FlightQueue& ready);
 
   void enter(Flight& flight, LockMode mode) noexcept;
+  void start_step(Flight& flight);
   void flush(Flight& flight);
   bool goes_on(Flight& flight, const StepEnd& end);
   void advance(Flight& flight);

@@ -35,9 +35,12 @@ bool is_off(const std::string& value) {
 
 }  // namespace
 
-bool writes_through_until_flush(void* image) {
+CachePolicy cache_policy_of(void* image) {
   auto settings = settings_of(image);
-  return !is_off(settings["rbd_cache"]) && !is_off(settings["rbd_cache_writethrough_until_flush"]);
+  if (is_off(settings["rbd_cache"])) return {};
+  const std::string& policy = settings["rbd_cache_policy"];
+  return {.writes_through_until_flush = !is_off(settings["rbd_cache_writethrough_until_flush"]),
+          .writes_back = policy != "writearound" && policy != "writethrough"};
 }
 
 bool has_write_log(void* image) {

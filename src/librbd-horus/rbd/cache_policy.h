@@ -2,9 +2,14 @@
 
 namespace horus {
 
-// Whether the real rbd_image_t has a cache that is to acknowledge nothing early before the first
-// flush, and that a write can go past. True if the settings cannot be read. Blocks.
-bool writes_through_until_flush(void* image);
+// How librbd caches the writes of one handle.
+struct CachePolicy {
+  bool writes_through_until_flush = false;  // and acknowledges them early from the first flush on
+  bool writes_back = false;
+};
+
+// Blocks for two round trips. Both are true if the settings cannot be read.
+CachePolicy cache_policy_of(void* image);
 
 // Whether a client has started a persistent write log for it, or this one is set to. A flush leaves
 // such a log's writes on the client's host.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rig import MIB
+from rig import MIB, wait_for
 from rig.evidence import SECRET
 
 EXERCISE = """
@@ -77,8 +77,15 @@ def test_luks_made_by_qemu_reads_the_same(tools, pool, tmp_path):
     """QEMU can make the key derivation cheap, which librbd cannot."""
     secret = ["--object", "secret,id=s,data=passphrase"]
     source = tmp_path / "luks"
-    tools.stock("qemu-img", "create", *secret, "-f", "luks", "-o", "key-secret=s,iter-time=10",
-                source, "16M")  # fmt: skip
+    options = ["-f", "luks", "-o", "key-secret=s,iter-time=10"]
+
+    def create():
+        # QEMU gives up if its trial of the derivation ends within one tick of the CPU clock.
+        made = tools.stock("qemu-img", "create", *secret, *options, source, "16M", status=None)
+        assert made.status == 0 or "accurate CPU usage" in made.err, made.err
+        return made.status == 0
+
+    wait_for(create, "QEMU to make a LUKS file")
     image, twin = pool.image(), pool.image()
     for each in image, twin:
         # Ceph 18 wants the data to start at an object, and QEMU aligns it only to 4 KiB.

@@ -3,6 +3,7 @@
 import signal
 import socket
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -192,8 +193,9 @@ def test_a_server_that_misbehaves(tools, tmp_path, replies, message):
         for answer in replies:
             connection = tools.cleanup.enter_context(listener.accept()[0])
             requests.append(connection.recv(65536))
-            connection.send(answer)
-            connection.shutdown(socket.SHUT_WR)
+            with suppress(OSError):  # the client may have heard enough, and hung up
+                connection.sendall(answer)
+                connection.shutdown(socket.SHUT_WR)
 
     with socket.create_server(("127.0.0.1", port := free_port())) as listener:
         threading.Thread(target=serve, daemon=True).start()

@@ -17,10 +17,18 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from reader import Header, Identity, Node, open_with_identity, open_with_passphrase
 from reader.lockbox import image_key, wrapping_key
-from rig import KIB, MIB, ClientError, wait_for
+from rig import BUILD, KIB, MIB, ClientError, wait_for
 
 BLOCKS = (0, 1, 33)
 MAPPING = re.compile(r"^(\w+)-(\w+) rw.. \S+ \S+ \S+ *(.*?)$.*?^VmFlags: (.*?)$", re.M | re.S)
+
+
+@pytest.fixture(autouse=True)
+def no_reuse(monkeypatch):
+    """In processes with the plugin, whatever is freed without being wiped stays to be found."""
+    library = BUILD / "test/libno_reuse.so"
+    assert library.exists(), f"{library} is not built"
+    monkeypatch.setenv("QA_PRELOAD", str(library))
 
 
 def tree_keys(opened):
@@ -60,10 +68,18 @@ def identity_secrets(path):
 
 
 def tls_secrets(path):
-    """OpenSSL keeps this key in its ordinary heap while it is in use, as a little-endian number."""
+    """OpenSSL keeps this key in its ordinary heap while it is in use, as little-endian numbers."""
     pem = re.search(rb"-+BEGIN [A-Z ]*PRIVATE KEY-+[^-]+-+END [A-Z ]+-+", path.read_bytes())[0]
-    number = load_pem_private_key(pem, None).private_numbers().private_value
-    return {f"TLS key, {order}-endian": number.to_bytes(32, order) for order in ("big", "little")}
+    key = load_pem_private_key(pem, None)
+    if not hasattr(key, "private_numbers"):
+        return {"TLS key": key.private_bytes_raw()}
+    numbers = key.private_numbers()
+    return {
+        f"TLS key's {name}, {order}-endian": number.to_bytes((number.bit_length() + 7) // 8, order)
+        for name in ("private_value", "d", "p", "q", "dmp1", "dmq1")
+        if (number := getattr(numbers, name, None))
+        for order in ("big", "little")
+    }
 
 
 def site_keys(site, image):
@@ -126,7 +142,7 @@ def test_owner_identity(site, pool):
     with client.open(image) as disk:
         use(disk)
         assert_only_in_protected_memory(client.pid, secrets)
-    assert not found_in_memory(client.pid, secrets)
+    assert not found_in_memory(client.pid, secrets | tls_secrets(site.owner_pem))
 
 
 @pytest.mark.parametrize("end", ["close", "ungrant", "expiry"])
@@ -142,7 +158,8 @@ def test_range_keys_go_when_a_grant_ends(site, pool, end):
 
     if end == "close":
         disk.close()
-        secrets |= identity_secrets(site.directory / "node.pem")
+        pem = site.directory / "node.pem"
+        secrets |= identity_secrets(pem) | tls_secrets(pem)
     else:
         if end == "expiry":
             site.owner.horus("grant", image, "nod*", "--range", "0..4M", "--expires", "3s")
@@ -152,12 +169,38 @@ def test_range_keys_go_when_a_grant_ends(site, pool, end):
             disk.read(0, 1)
         assert refused.value.errno == errno.EACCES
     assert not found_in_memory(client.pid, secrets)
-    if end == "close" and found_in_memory(client.pid, tls_secrets(site.directory / "node.pem")):
-        pytest.xfail("a copy of the TLS key is sometimes left; see docs/security.md")
 
 
-def test_kds_keeps_keys_out_of_dumps(site, pool):
+@pytest.mark.parametrize(
+    "make_key",
+    [
+        "ecparam -genkey -noout -name secp384r1",
+        "ecparam -genkey -noout -name prime256v1 | openssl ec -no_public",
+        "genrsa -traditional",
+        "genpkey -algorithm rsa",
+        "genpkey -algorithm ed25519",
+    ],
+)
+def test_tls_keys_from_an_outside_ca_go_at_close(site, pool, make_key):
     kds = site.start_kds()
+    image = site.format(pool.create())
+    site.owner.horus("grant", image, "node")
+    certify = "req -new -key node.pem -subj /CN=node -CA ca.pem -CAkey ca-key.pem"
+    script = f"umask 77 && openssl {make_key} >node.pem && openssl {certify} >>node.pem"
+    site.tools.stock("sh", "-c", script, cwd=site.directory)
+    identity = site.directory / "node.pem"
+    node = site.tools.using(HORUS_IDENTITY=identity, HORUS_KDS=kds.address, HORUS_CA=site.ca)
+    client = node.client()
+    with client.open(image) as disk:
+        use(disk)
+        assert found_in_memory(client.pid, tls_secrets(identity))
+    assert not found_in_memory(client.pid, tls_secrets(identity))
+
+
+def test_kds_keeps_keys_out_of_dumps(site, pool, monkeypatch):
+    with monkeypatch.context() as environment:
+        environment.setenv("LD_PRELOAD", os.environ["QA_PRELOAD"])
+        kds = site.start_kds()
     image = site.format(pool.create())
     with site.grant(image, "node", "--range", "0..4M").open(image) as disk:
         use(disk)

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <openssl/err.h>
+
 #include <memory>
 #include <stdexcept>
 
@@ -16,6 +18,14 @@ struct Deleter {
 
 template <typename T, auto Free>
 using Owned = std::unique_ptr<T, Deleter<Free>>;
+
+// Bad input must leave nothing in the error queue, which the host program reads too.
+struct QuietErrors {
+  QuietErrors() { ERR_set_mark(); }
+  QuietErrors(const QuietErrors&) = delete;
+  QuietErrors& operator=(const QuietErrors&) = delete;
+  ~QuietErrors() { ERR_pop_to_mark(); }
+};
 
 // For calls that fail only when memory or an algorithm is missing, whatever their input.
 inline void require(bool succeeded) {

@@ -1,6 +1,5 @@
 #include "common/crypto/public_key.h"
 
-#include <openssl/err.h>
 #include <openssl/evp.h>
 
 #include "common/crypto/openssl.h"
@@ -10,14 +9,6 @@ namespace {
 
 using Key = openssl::Owned<EVP_PKEY, EVP_PKEY_free>;
 using DigestContext = openssl::Owned<EVP_MD_CTX, EVP_MD_CTX_free>;
-
-// Bad input must leave nothing in the error queue, which the host program reads too.
-struct QuietErrors {
-  QuietErrors() { ERR_set_mark(); }
-  QuietErrors(const QuietErrors&) = delete;
-  QuietErrors& operator=(const QuietErrors&) = delete;
-  ~QuietErrors() { ERR_pop_to_mark(); }
-};
 
 Key private_key(int type, ByteView bytes) {
   Key key(EVP_PKEY_new_raw_private_key(type, nullptr, bytes.data(), bytes.size()));
@@ -57,7 +48,7 @@ Signature sign(const SigningKey& key, ByteView message) {
 }
 
 bool verify(const VerifyingKey& key, ByteView message, const Signature& signature) {
-  const QuietErrors quiet;
+  const openssl::QuietErrors quiet;
   const Key verifier = public_key(EVP_PKEY_ED25519, key.bytes);
   const DigestContext context(EVP_MD_CTX_new());
   openssl::require(context && EVP_DigestVerifyInit(context.get(), nullptr, nullptr, nullptr,
@@ -71,7 +62,7 @@ SealingKey public_key_of(const OpeningKey& key) {
 }
 
 std::optional<SecretBytes> agree(const OpeningKey& ours, const SealingKey& theirs) {
-  const QuietErrors quiet;
+  const openssl::QuietErrors quiet;
   const Key own = private_key(EVP_PKEY_X25519, ours.expose());
   const Key peer = public_key(EVP_PKEY_X25519, theirs.bytes);
   const openssl::Owned<EVP_PKEY_CTX, EVP_PKEY_CTX_free> context(

@@ -80,9 +80,7 @@ std::string_view role_unit(Role role) {
 Result<Certificate> Certificate::parse(ByteView der) {
   const x509::Cert cert = x509::decode_cert(der);
   if (!cert) return fail(ErrorKind::invalid, "the certificate is damaged");
-  Certificate parsed = HORUS_TRY(x509::describe(cert.get()));
-  parsed.der = concat({der});
-  return parsed;
+  return x509::describe(cert.get());
 }
 
 Result<Certificate> x509::describe(X509* cert) {

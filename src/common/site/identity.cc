@@ -55,10 +55,7 @@ Status read_chain(const Blocks& blocks, EVP_PKEY* key, Identity& identity) {
     if (block.label != kCertificateLabel) continue;
     const x509::Cert cert = x509::decode_cert(block.content.expose());
     if (!cert) return block.fault("this certificate is damaged; copy the file again");
-    ERR_set_mark();
-    const bool ours = X509_check_private_key(cert.get(), key) == 1;
-    ERR_pop_to_mark();
-    if (!ours) {
+    if (const openssl::QuietErrors quiet; X509_check_private_key(cert.get(), key) != 1) {
       others.push_back(concat({block.content.expose()}));
       continue;
     }

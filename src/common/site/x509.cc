@@ -10,9 +10,8 @@ namespace {
 template <typename Pointer>
 Pointer decode(auto d2i, ByteView der) {
   const uint8_t* next = der.data();
-  ERR_set_mark();
+  const openssl::QuietErrors quiet;
   Pointer object(d2i(nullptr, &next, static_cast<long>(der.size())));
-  ERR_pop_to_mark();
   return next == der.data() + der.size() ? std::move(object) : nullptr;
 }
 
@@ -54,28 +53,10 @@ class RecentCertificates {
   std::deque<Entry> entries_;
 };
 
-// EVP_PKEY_NONE unless `der` is PKCS #8.
-int type_of_key(ByteView der) {
-  using Info = Owned<PKCS8_PRIV_KEY_INFO, PKCS8_PRIV_KEY_INFO_free>;
-  const Info info = decode<Info>(d2i_PKCS8_PRIV_KEY_INFO, der);
-  const ASN1_OBJECT* algorithm = nullptr;
-  if (!info || PKCS8_pkey_get0(&algorithm, nullptr, nullptr, nullptr, info.get()) != 1) {
-    return EVP_PKEY_NONE;
-  }
-  return OBJ_obj2nid(algorithm);
-}
-
 }  // namespace
 
 Cert decode_cert(ByteView der) { return RecentCertificates::instance().decode(der); }
 
 Crl decode_crl(ByteView der) { return decode<Crl>(d2i_X509_CRL, der); }
-
-// With its type named, a key decodes in a quarter of the time.
-Key decode_key(ByteView der) {
-  const int type = type_of_key(der);
-  if (type == EVP_PKEY_NONE) return decode<Key>(d2i_AutoPrivateKey, der);
-  return decode<Key>([type](auto... arguments) { return d2i_PrivateKey(type, arguments...); }, der);
-}
 
 }  // namespace horus::x509

@@ -57,7 +57,7 @@ std::vector<std::string> KdsClient::find_nodes() {
 void KdsClient::connect_early() {
   // A node that is further away is not waited for here, where no other could take its place.
   constexpr std::chrono::milliseconds kPatience{20};
-  // Under a header that it cannot use, a client may not ask for keys until days later.
+  // librbd's open may take any time, and a node drops a connection that stays silent.
   constexpr std::chrono::seconds kShelfLife{2};
   early_ = Early{find_nodes(), std::chrono::steady_clock::now() + kShelfLife};
   if (nodes_.empty()) return;

@@ -23,6 +23,7 @@ class KdsClient {
 
   // Begins the handshake of the next `exchange`, which also reports how that went.
   void connect_early();
+  void forget_early() { early_.reset(); }
   // Sends `count` requests at once. None of the replies is a refusal. The connection stays open.
   Result<Replies> exchange(ByteView requests, size_t count);
   // The node that gave the last replies, until `hang_up`.

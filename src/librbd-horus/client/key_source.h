@@ -46,6 +46,11 @@ class KeySource {
   // Does some of what `open` would before it needs the header, for a few milliseconds at most.
   // Whatever goes wrong is left for `open` to report.
   virtual void connect_early() {}
+  // Closes what that left open, if no `open` follows.
+  virtual void disconnect() {}
+
+  // Whether `open` succeeds only with the header that is stored at some moment during the call.
+  [[nodiscard]] virtual bool reads_stored_header() const { return false; }
 
   // For changing the header. Null unless the keys come from a lockbox.
   [[nodiscard]] virtual Owner* owner() { return nullptr; }

@@ -35,13 +35,14 @@ std::unique_ptr<Disk> refusing_disk(const ImageName& name, const Error& cause) {
 // fails the open: a guest is better not started than started on a disk that only gives errors.
 Status load_configured_keys(Volume& volume, const ImageName& name, HeadStart& head_start) {
   const auto settings = head_start.settings_for(name);
-  auto source = head_start.take_kds_source(name);
+  auto source = head_start.take_source(name);
   if (!settings || !source) {
     volume.explain_missing_keys(settings ? source.error() : settings.error());
     return {};
   }
   if (!settings->has_credentials()) return {};
-  Status loaded = *source ? volume.load_keys(*std::move(source)) : volume.load_keys(*settings);
+  Status loaded =
+      *source ? volume.load_keys(*settings, *std::move(source)) : volume.load_keys(*settings);
   return !loaded && loaded.error().kind == ErrorKind::unavailable ? std::move(loaded) : Status();
 }
 

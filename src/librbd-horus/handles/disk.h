@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 
@@ -54,18 +55,22 @@ class Disk {
  private:
   explicit Disk(StoredImage image) : image_(std::move(image)) {}
 
+  void learn_cache_policy();
+  void await_cache_policy() const;
   Request with_cache_policy(Request request);
 
   std::optional<Error> refusal_;
   std::atomic_flag refusal_logged_;
   bool thins_zero_patterns_ = true;
-  bool writes_back_ = false;
-  std::atomic<bool> writes_through_ = false;  // until the caller's first flush
+  // True is safe under any cache, so it stands until the policy is known.
+  std::atomic<bool> writes_back_ = true;
+  std::atomic<bool> writes_through_ = true;  // until the caller's first flush
   std::mutex passphrase_mutex_;
   SecretBytes passphrase_;
   Courier courier_;
   std::optional<StoredImage> image_;
   std::unique_ptr<Volume> volume_;
+  std::shared_future<void> policy_learnt_;  // last, as dropping it waits for its thread
 };
 
 }  // namespace horus::plugin

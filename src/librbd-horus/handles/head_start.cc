@@ -20,7 +20,6 @@ HeadStart::HeadStart(const ImageName& image)
 void HeadStart::run() noexcept {
   try {
     auto source = make_key_source(*settings_);
-    if (source && (*source)->owner() != nullptr) return;
     if (source) (*source)->connect_early();
     source_ = std::move(source);
   } catch (const std::exception& exception) {
@@ -32,7 +31,7 @@ Result<ClientSettings> HeadStart::settings_for(const ImageName& image) const {
   return image == image_ ? settings_ : load_client_settings(image);
 }
 
-Result<std::unique_ptr<KeySource>> HeadStart::take_kds_source(const ImageName& image) {
+Result<std::unique_ptr<KeySource>> HeadStart::take_source(const ImageName& image) {
   if (image != image_ || !thread_.joinable()) return std::unique_ptr<KeySource>();
   thread_.join();
   return std::move(source_);

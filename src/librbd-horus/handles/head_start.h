@@ -20,8 +20,8 @@ class HeadStart {
 
   // Both are as if there had been no head start, when `image` is not the one that was expected.
   [[nodiscard]] Result<ClientSettings> settings_for(const ImageName& image) const;
-  // Null unless the keys come from a KDS. Call it once.
-  Result<std::unique_ptr<KeySource>> take_kds_source(const ImageName& image);
+  // Null if it made none. Call it once.
+  Result<std::unique_ptr<KeySource>> take_source(const ImageName& image);
 
  private:
   void run() noexcept;

@@ -49,8 +49,8 @@ KeyKeeper::KeyKeeper(StoredImage& image, HeaderFollower& headers, KeyRing& ring,
 
 Status KeyKeeper::load(KeySupply supply, Handle handle) {
   handle_ = handle;
-  Status opened = look();
-  if (opened) opened = open_current(*supply.source);
+  Status opened = look_and_open(*supply.source);
+  supply.source->disconnect();
   if (opened) {
     supply_ = std::move(supply);
     adopt_if_due();
@@ -62,6 +62,26 @@ Status KeyKeeper::load(KeySupply supply, Handle handle) {
     }
   }
   return opened;
+}
+
+// The header was read a moment ago. If the source finds that it still stands, that counts as a
+// look.
+Status KeyKeeper::look_and_open(KeySource& source) {
+  if (!source.reads_stored_header() || headers_.trusted() != nullptr || headers_.fault()) {
+    HORUS_TRY(look());
+    return open_current(source);
+  }
+  const Millis asked_at = boot_time();
+  Status opened = open_latest(source);
+  if (opened) {
+    looked_at_ = checked_at_ = asked_at;
+    unchecked_.reset();
+    return {};
+  }
+  const auto tried = headers_.latest();
+  HORUS_TRY(look());
+  const bool unchanged = headers_.latest() == tried && !headers_.fault();
+  return unchanged && !is_stale_header(opened.error()) ? opened : open_current(source);
 }
 
 void KeyKeeper::check(Handle handle) {

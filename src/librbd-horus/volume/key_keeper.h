@@ -44,6 +44,7 @@ class KeyKeeper {
 
  private:
   Status look();
+  Status look_and_open(KeySource& source);
   Status open_latest(KeySource& source);
   Status open_current(KeySource& source);
   Status reopen();

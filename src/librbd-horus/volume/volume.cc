@@ -48,7 +48,11 @@ Status Volume::load_keys(const ClientSettings& settings) {
     explain_missing_keys(source.error());
     return source.error();
   }
-  KeySupply supply{.source = std::move(*source), .persistent = true};
+  return load_keys(settings, std::move(*source));
+}
+
+Status Volume::load_keys(const ClientSettings& settings, std::unique_ptr<KeySource> source) {
+  KeySupply supply{.source = std::move(source), .persistent = true};
   if (can_be_read_again(settings.passphrase_file)) {
     supply.renew = [settings] { return make_key_source(settings); };
   }

@@ -42,6 +42,8 @@ class Volume {
   // tries them again by itself if the cause can pass: a KDS that is down, a grant not yet made.
   // If keys are already loaded, new credentials replace them only if they work.
   Status load_keys(const ClientSettings& settings);
+  // With the source that make_key_source made of `settings`.
+  Status load_keys(const ClientSettings& settings, std::unique_ptr<KeySource> source);
   Status load_keys(OwnerCredentials credentials);
   Status load_keys(std::unique_ptr<KeySource> source);
   // Gives the cause for a volume without keys, such as broken settings. Does not block.

@@ -4,6 +4,8 @@
 #include <openssl/ssl.h>
 #include <openssl/x509.h>
 
+#include <array>
+#include <atomic>
 #include <new>
 
 #include "common/site/x509.h"
@@ -13,6 +15,8 @@ namespace horus::wire {
 namespace {
 
 using OwnedContext = openssl::Owned<SSL_CTX, SSL_CTX_free>;
+using OwnedConnection = openssl::Owned<SSL, SSL_free>;
+using OwnedStore = openssl::Owned<X509_STORE, X509_STORE_free>;
 using OwnedCheck = openssl::Owned<X509_STORE_CTX, X509_STORE_CTX_free>;
 
 // Bounds a stranger's certificates. OpenSSL itself bounds a hello, at 128 KiB.
@@ -24,6 +28,9 @@ Error setup_failure(std::string_view what) {
   return fail(ErrorKind::invalid, "TLS cannot use {}: {}", what,
               reason == nullptr ? "unknown cause" : reason);
 }
+
+// The slot of a certificate store that is the application's. It points to the Rules.
+constexpr int kRulesSlot = 0;
 
 // What one side asks of the other's certificate.
 struct Rules {
@@ -81,7 +88,8 @@ struct Rules {
   }
 };
 
-int check_peer(X509_STORE_CTX* check, void* rules) noexcept {
+int check_peer(X509_STORE_CTX* check, void* /*unused*/) noexcept {
+  const void* rules = X509_STORE_get_ex_data(X509_STORE_CTX_get0_store(check), kRulesSlot);
   const auto* connection =
       static_cast<SSL*>(X509_STORE_CTX_get_ex_data(check, SSL_get_ex_data_X509_STORE_CTX_idx()));
   auto& outcome = *static_cast<PeerCheck*>(SSL_get_app_data(connection));
@@ -111,25 +119,9 @@ int choose_protocol(SSL* /*connection*/, const uint8_t** chosen, uint8_t* chosen
   return SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-Status use_identity(SSL_CTX* context, const Identity& identity) {
-  for (const Bytes& der : identity.chain) {
-    const x509::Cert certificate = x509::decode_cert(der);
-    const bool is_leaf = &der == identity.chain.data();
-    if (!certificate || (is_leaf ? SSL_CTX_use_certificate(context, certificate.get())
-                                 : SSL_CTX_add1_chain_cert(context, certificate.get())) != 1) {
-      return setup_failure("the identity's certificate");
-    }
-  }
-  const x509::Key key = x509::decode_key(identity.tls_key.expose());
-  if (!key || SSL_CTX_use_PrivateKey(context, key.get()) != 1) {
-    return setup_failure("the identity's private key");
-  }
-  return {};
-}
-
-Result<OwnedContext> make_context(const Identity& identity, const std::vector<Bytes>& authorities,
-                                  Rules& rules) {
-  OwnedContext owned(SSL_CTX_new(rules.server ? TLS_server_method() : TLS_client_method()));
+// All that is the same for every identity.
+Result<OwnedContext> make_context(bool server) {
+  OwnedContext owned(SSL_CTX_new(server ? TLS_server_method() : TLS_client_method()));
   SSL_CTX* context = owned.get();
   // The suites are as strong as the keys that they carry. No session is ever resumed, so each
   // connection has its certificates checked afresh.
@@ -157,35 +149,73 @@ Result<OwnedContext> make_context(const Identity& identity, const std::vector<By
   SSL_CTX_set_read_ahead(context, 1);
   SSL_CTX_set_max_cert_list(context, kMaxChainBytes);
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
-  SSL_CTX_set_cert_verify_callback(context, check_peer, &rules);
-
-  X509_STORE* store = SSL_CTX_get_cert_store(context);
-  X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
-  for (const Bytes& der : authorities) {
-    const x509::Cert authority = x509::decode_cert(der);
-    if (!authority || X509_STORE_add_cert(store, authority.get()) != 1) {
-      return setup_failure("a CA certificate");
-    }
+  SSL_CTX_set_cert_verify_callback(context, check_peer, nullptr);
+  if (server) {
+    SSL_CTX_set_alpn_select_cb(context, choose_protocol, nullptr);
+  } else if (SSL_CTX_set_alpn_protos(context, protocol_list().data(), protocol_list().size()) != 0) {
+    return setup_failure("the protocol's name");
   }
-  HORUS_TRY(use_identity(context, identity));
   return owned;
+}
+
+// Making one takes as long as half a handshake. They hold no secret, and are never freed.
+Result<SSL_CTX*> shared_context(bool server) {
+  static std::array<std::atomic<SSL_CTX*>, 2> contexts{};
+  std::atomic<SSL_CTX*>& shared = contexts.at(server ? 1 : 0);
+  if (SSL_CTX* known = shared) return known;
+  OwnedContext made = HORUS_TRY(make_context(server));
+  SSL_CTX* rival = nullptr;
+  return shared.compare_exchange_strong(rival, made.get()) ? made.release() : rival;
 }
 
 }  // namespace
 
 struct TlsContext::State {
   Rules rules;
-  OwnedContext context;
+  SSL_CTX* context = nullptr;
+  OwnedStore store{X509_STORE_new()};
+  std::vector<x509::Cert> chain;
+  x509::Key key;
+
+  Status load(const Identity& identity, const std::vector<Bytes>& authorities) {
+    context = HORUS_TRY(shared_context(rules.server));
+    openssl::require(store && X509_STORE_set_ex_data(store.get(), kRulesSlot, &rules) == 1);
+    X509_STORE_set_flags(store.get(), X509_V_FLAG_PARTIAL_CHAIN);
+    for (const Bytes& der : authorities) {
+      const x509::Cert authority = x509::decode_cert(der);
+      if (!authority || X509_STORE_add_cert(store.get(), authority.get()) != 1) {
+        return setup_failure("a CA certificate");
+      }
+    }
+    for (const Bytes& der : identity.chain) chain.push_back(x509::decode_cert(der));
+    key = x509::decode_key(identity.tls_key.expose());
+    // Whatever OpenSSL has against them is better told now than at each connection.
+    HORUS_TRY(connect());
+    return {};
+  }
+
+  [[nodiscard]] Result<OwnedConnection> connect() const {
+    OwnedConnection connection(SSL_new(context));
+    SSL* made = connection.get();
+    openssl::require(made != nullptr && SSL_set1_verify_cert_store(made, store.get()) == 1);
+    for (const x509::Cert& certificate : chain) {
+      const bool is_leaf = &certificate == chain.data();
+      if (!certificate || (is_leaf ? SSL_use_certificate(made, certificate.get())
+                                   : SSL_add1_chain_cert(made, certificate.get())) != 1) {
+        return setup_failure("the identity's certificate");
+      }
+    }
+    if (!key || SSL_use_PrivateKey(made, key.get()) != 1) {
+      return setup_failure("the identity's private key");
+    }
+    return connection;
+  }
 };
 
 Result<TlsContext> TlsContext::for_client(const Identity& identity,
                                           const std::vector<Bytes>& authorities) {
   auto state = std::make_shared<State>();
-  state->context = HORUS_TRY(make_context(identity, authorities, state->rules));
-  const Bytes& protocols = protocol_list();
-  if (SSL_CTX_set_alpn_protos(state->context.get(), protocols.data(), protocols.size()) != 0) {
-    return setup_failure("the protocol's name");
-  }
+  HORUS_TRY(state->load(identity, authorities));
   return TlsContext(std::move(state));
 }
 
@@ -199,17 +229,14 @@ Result<TlsContext> TlsContext::for_server(const Identity& identity,
     if (!list) return setup_failure("a revocation list");
     state->rules.revocation_lists.push_back(std::move(list));
   }
-  state->context = HORUS_TRY(make_context(identity, authorities, state->rules));
-  SSL_CTX_set_alpn_select_cb(state->context.get(), choose_protocol, nullptr);
+  HORUS_TRY(state->load(identity, authorities));
   return TlsContext(std::move(state));
 }
 
 SSL* TlsContext::new_connection(PeerCheck& check) const {
-  SSL* connection = SSL_new(state_->context.get());
-  if (connection == nullptr || SSL_set_app_data(connection, &check) != 1) {
-    SSL_free(connection);
-    throw std::bad_alloc();
-  }
+  auto made = state_->connect();
+  if (!made || SSL_set_app_data(made->get(), &check) != 1) throw std::bad_alloc();
+  SSL* connection = made->release();
   if (state_->rules.server) {
     SSL_set_accept_state(connection);
   } else {
@@ -222,7 +249,7 @@ bool TlsContext::accepts_peer_of(SSL* connection) const {
   const OwnedCheck check(X509_STORE_CTX_new());
   const bool accepted =
       check &&
-      X509_STORE_CTX_init(check.get(), SSL_CTX_get_cert_store(state_->context.get()),
+      X509_STORE_CTX_init(check.get(), state_->store.get(),
                           SSL_get0_peer_certificate(connection),
                           SSL_get_peer_cert_chain(connection)) == 1 &&
       state_->rules.run(check.get()).accepted;

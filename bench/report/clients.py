@@ -27,13 +27,18 @@ def opening(lab: Lab) -> Section:
         times[name].append(1000 * client.do("open", image))
         client.do("close")
 
+    for name in interleaved(["plain, 1 GiB", "Horus, 1 GiB"], lab.rounds(15)):
+        fresh = lab.client(lab.node() if name.startswith("Horus") else lab.tools.env)
+        times[f"{name}, first in a process"].append(1000 * fresh.do("open", variants[name][1]))
+        fresh.do("close")
+
     section = Section("Opening through the KDS", samples=times)
     for label in SIZES:
         ratio = Ratio.of(times[f"Horus, {label}"], times[f"plain, {label}"])
         section.expect(f"Open through the KDS against a plain open, {label}", ratio, most=1.5)
     section.add(
         "The time of `rbd_open` in a connected client, with a new TLS connection each time.",
-        table(["Image", "Milliseconds"], ((name, median(times[name])) for name in variants)),
+        table(["Image", "Milliseconds"], ((name, median(times[name])) for name in sorted(times))),
     )
     return section
 

@@ -17,7 +17,7 @@ import pytest
 from kds_client import OPEN, frame, string
 from netns import Link, Namespace
 from reader import Header
-from rig import BUILD, GIB, KIB, MIB, ClientError, Site
+from rig import BUILD, GIB, KIB, MIB, ClientError, Site, wait_for
 from rig.site import patient
 
 OPEN_AND_READ = """
@@ -27,11 +27,11 @@ def open_and_read(ioctx, name):
 """
 
 
-def impatient(site, name):
-    """The client gives up on silent nodes after two seconds."""
+def impatient(site, name, seconds=2):
+    """The client gives up on silent nodes after that long."""
     tools = site.client(name)
     settings = site.directory / f"{name}.toml"
-    settings.write_text("kds_timeout = 2\n" + settings.read_text())
+    settings.write_text(f"kds_timeout = {seconds}\n" + settings.read_text())
     return tools
 
 
@@ -175,6 +175,32 @@ def test_frozen_nodes_are_passed_over(three, pool):
     for node in nodes[:2]:
         node.signal(signal.SIGSTOP)
     assert [opener() for _ in range(3)] == [b"hello"] * 3
+
+
+def test_an_open_takes_up_a_header_that_changed_while_it_waited(site, pool):
+    kds = site.start_kds()
+    image = site.format(pool.create(shared=True))
+    site.owner.horus("grant", image, "node1", "--range", "0..4K")
+    client = impatient(site, "node1", seconds=60).client()
+    ioctx = client.ioctx(pool)
+    kds.signal(signal.SIGSTOP)
+    client.send(f"disk = rbd.Image({ioctx}, {image.name!r})")
+    wait_for(lambda: "watcher=" in pool.cluster.rbd("status", image).out, "librbd's open")
+    site.owner.horus("grant", image, "node1", "--range", "4K..8K")
+    kds.signal(signal.SIGCONT)
+    client.receive()
+    assert client.run("disk.read(4096, 1)") == b"\0"
+
+
+def test_no_connection_stays_open_when_no_keys_are_asked_for(site, pool):
+    kds = site.start_kds()
+    copy = pool.image("copy")
+    pool.cluster.rbd("cp", greeting_image(site, pool), copy)
+    with site.client("node1").open(copy) as disk:
+        sockets = site.tools.stock("ss", "-Htnp", "dport", "=", kds.port).out
+        assert f"pid={disk.client.pid}," not in sockets
+        with pytest.raises(ClientError, match="adopt"):
+            disk.read(0, 1)
 
 
 def test_silent_nodes_are_all_tried_within_two_seconds(three, pool, cleanup):

@@ -17,6 +17,7 @@ namespace {
 
 // Names come from clients that may have no grant, and a full disk stops the node.
 constexpr size_t kMostFieldBytes = 512;
+constexpr size_t kMostDigits = 20;  // of 64 bits
 
 bool starts_character(char c) { return (static_cast<uint8_t>(c) & 0xc0U) != 0x80; }
 
@@ -45,8 +46,23 @@ void add_field(std::string& json, std::string_view key, std::string_view text) {
 
 void add_field(std::string& json, std::string_view key, uint64_t number) {
   add_key(json, key);
-  std::array<char, 20> digits{};
+  std::array<char, kMostDigits> digits{};
   json.append(digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr);
+}
+
+// Every key request has these, so they are put together on the stack and appended at once.
+void add_range(std::string& json, uint32_t tree, Range range) {
+  constexpr std::string_view kHex = "0123456789abcdef";
+  std::array<char, sizeof(R"("tree":"01234567","start":,"end":)") + 2 * kMostDigits> text{};
+  char* next = text.data();
+  const auto put = [&](std::string_view part) { next += part.copy(next, part.size()); };
+  put(R"("tree":")");
+  for (unsigned shift = 32; shift > 0; shift -= 4) *next++ = kHex[tree >> (shift - 4) & 0xfU];
+  put(R"(","start":)");
+  next = std::to_chars(next, next + kMostDigits, range.start).ptr;
+  put(R"(,"end":)");
+  next = std::to_chars(next, next + kMostDigits, range.end).ptr;
+  json.append(text.data(), next - text.data());
 }
 
 Status AuditLog::open(const std::string& path) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "common/base/descriptor.h"
+#include "common/base/range.h"
 #include "common/base/result.h"
 
 // The audit log: one JSON object a line. Nothing here can be given a secret type.
@@ -14,6 +15,8 @@ namespace horus::kds {
 // and is cut short if it is very long.
 void add_field(std::string& json, std::string_view key, std::string_view text);
 void add_field(std::string& json, std::string_view key, uint64_t number);
+// Appends the fields "tree", "start" and "end", with no comma before them.
+void add_range(std::string& json, uint32_t tree, Range range);
 
 // Thread-safe.
 class AuditLog {

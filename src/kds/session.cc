@@ -19,15 +19,6 @@ wire::Refusal stale_header() {
   return {Code::stale, "the header in Ceph is not the one that the client has; read it again"};
 }
 
-void add_range(std::string& json, TreeId tree, Range range) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  json += R"("tree":")";
-  for (unsigned shift = 32; shift > 0; shift -= 4) json += kDigits[tree >> (shift - 4) & 0xfU];
-  json += '"';
-  add_field(json, "start", range.start);
-  add_field(json, "end", range.end);
-}
-
 // The first keys of each tree within `window`. The trees share the limit evenly.
 std::vector<std::pair<TreeId, RangeKeys>> first_keys(const ServedImage& image,
                                                      const Coverage& granted, Range window) {
@@ -55,6 +46,7 @@ Session::Session(Certificate client, const wire::Endpoint& peer)
 
 Session::Pause Session::answer(ByteView input, const Reading* reading, Desk& desk) {
   Pause pause;
+  Deriver deriver;
   while (true) {
     const auto next = wire::first_frame(input.subspan(pause.consumed), wire::kMaxRequestBytes);
     if (!next) {
@@ -63,8 +55,9 @@ Session::Pause Session::answer(ByteView input, const Reading* reading, Desk& des
     }
     const std::optional<wire::Frame>& frame = *next;
     if (!frame) break;
-    const auto need =
-        desk.out.size() >= kMostBytesPerTurn ? Need::turn : answer_one(*frame, reading, desk);
+    const auto need = desk.out.size() >= kMostBytesPerTurn
+                          ? Need::turn
+                          : answer_one(*frame, reading, deriver, desk);
     if (need) return {*need, pause.consumed};
     if (refusals_ >= kMostRefusals) return {Need::close, input.size()};
     pause.consumed += frame->size;
@@ -77,14 +70,14 @@ Session::Pause Session::answer(ByteView input, const Reading* reading, Desk& des
 }
 
 std::optional<Session::Need> Session::answer_one(const wire::Frame& frame, const Reading*& reading,
-                                                 Desk& desk) {
+                                                 Deriver& deriver, Desk& desk) {
   if (const auto asked = wire::decode<wire::KeysRequest>(frame)) {
     if (!opened_) {
       refuse({Code::denied, "keys are served only after an open that was granted"}, desk, &*asked);
     } else if (reading == nullptr) {
       return Need::header;
     } else {
-      keys(*asked, *reading, desk);
+      keys(*asked, *reading, deriver, desk);
     }
   } else if (const auto opening = wire::decode<wire::OpenRequest>(frame)) {
     opened_.reset();
@@ -162,7 +155,8 @@ void Session::grant_open(Range window, const ServedImage& image, Desk& desk) {
   encode(reply, desk.out);
 }
 
-void Session::keys(const wire::KeysRequest& request, const Reading& reading, Desk& desk) {
+void Session::keys(const wire::KeysRequest& request, const Reading& reading, Deriver& deriver,
+                   Desk& desk) {
   const auto no = [&](const wire::Refusal& refusal) { refuse(refusal, desk, &request); };
   if (!reading.image) return no(reading.refusal);
   const ServedImage& image = *reading.image;
@@ -174,24 +168,16 @@ void Session::keys(const wire::KeysRequest& request, const Reading& reading, Des
     return no({Code::denied, fmt::format("{} is outside the grant of client '{}'",
                                          format_range(request.range), requester_.name)});
   }
-  const TreeEntry* tree = image.header->find_tree(request.tree);
-  if (tree == nullptr) return no({Code::invalid, "the image has no such tree"});
-  Cover cover(tree->shape, request.range);
-  const uint64_t count = cover.size();
-  if (count > wire::kMaxKeysPerRequest) {
-    return no({Code::invalid, fmt::format("the range needs {} keys, and the limit is {} a request",
-                                          count, wire::kMaxKeysPerRequest)});
-  }
-  const RangeKeys derived =
-      RangeKeys::derive(std::move(cover), image.header->cipher, image.contents.roots.at(tree->id));
+  const auto derived = deriver.derive(image, request.tree, request.range);
+  if (!derived) return no(refusal_for(derived.error()));
   std::string& line = desk.audit.begin("keys", desk.now_ms);
   line += fields_;
   line += ',';
-  add_range(line, tree->id, request.range);
+  add_range(line, request.tree, request.range);
   desk.audit.end();
   desk.metrics.key_requests.add();
-  desk.metrics.keys.add(static_cast<int64_t>(count));
-  encode(wire::KeysReply{derived.expose()}, desk.out);
+  desk.metrics.keys.add(static_cast<int64_t>(derived->count));
+  encode(wire::KeysReply{derived->bytes}, desk.out);
 }
 
 Status Session::identify(const wire::OpenRequest& request, const ServedImage& image) {

@@ -6,6 +6,7 @@
 #include "common/wire/socket.h"
 #include "kds/audit.h"
 #include "kds/catalog.h"
+#include "kds/deriver.h"
 #include "kds/metrics.h"
 #include "kds/redemption.h"
 
@@ -54,10 +55,11 @@ class Session {
 
  private:
   // Nothing if the frame was answered.
-  std::optional<Need> answer_one(const wire::Frame& frame, const Reading*& reading, Desk& desk);
+  std::optional<Need> answer_one(const wire::Frame& frame, const Reading*& reading,
+                                 Deriver& deriver, Desk& desk);
   std::optional<Need> open(const wire::OpenRequest& request, const Reading& reading, Desk& desk);
   void grant_open(Range window, const ServedImage& image, Desk& desk);
-  void keys(const wire::KeysRequest& request, const Reading& reading, Desk& desk);
+  void keys(const wire::KeysRequest& request, const Reading& reading, Deriver& deriver, Desk& desk);
 
   // Sets `requester_`, and for a ticket `claim_`.
   Status identify(const wire::OpenRequest& request, const ServedImage& image);

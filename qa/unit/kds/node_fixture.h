@@ -25,8 +25,9 @@ class NodeFixture : public testing::Test {
     unlink(audit_file.c_str());
   }
 
-  Draft new_image(const ImageName& image) {
-    Draft made = Draft::create(image, "1.abc", Cipher::gcm, {4 * kMiB, 512 * kKiB}, TreeShape());
+  Draft new_image(const ImageName& image, Cipher cipher = Cipher::gcm) {
+    const uint64_t group = cipher == Cipher::gcm ? 512 * kKiB : kBlockBytes;
+    Draft made = Draft::create(image, "1.abc", cipher, {4 * kMiB, group}, TreeShape());
     EXPECT_TRUE(made.add_identity("owner", public_key_of(owner.opening)));
     EXPECT_TRUE(made.add_kds("kds", public_key_of(kds_key)));
     EXPECT_TRUE(made.endorse(owner));

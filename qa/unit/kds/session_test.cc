@@ -78,6 +78,40 @@ TEST_F(Deciding, PipelinedRequestsShareOneRead) {
   EXPECT_EQ(store.header_reads, 1U);
 }
 
+// For each level: nodes, ranges of a node's length that are no node, and ranges a little longer.
+std::vector<Range> ranges_of_all_kinds(const TreeShape& shape) {
+  std::vector<Range> ranges;
+  for (const uint64_t span : shape.spans()) {
+    for (const uint64_t start : {span, 65 * span, uint64_t{0}, span + kBlockBytes}) {
+      ranges.push_back({start, start + span});
+      ranges.push_back({start, start + span + kBlockBytes});
+    }
+  }
+  return ranges;
+}
+
+TEST_F(Deciding, RequestsOfOneBurstGetTheKeysThatEachWouldGetAlone) {
+  for (const Cipher cipher : {Cipher::gcm, Cipher::xts}) {
+    draft = new_image(name, cipher);
+    if (cipher == Cipher::gcm) {
+      ASSERT_TRUE(draft.add_tree(0));
+    }
+    grant(kWhole);
+    const Reading reading = catalog->read(name, authority, kMiB);
+    ASSERT_TRUE(reading.image) << reading.refusal.message;
+    Deriver deriver;
+    for (const TreeEntry& tree : reading.image->header->trees) {
+      for (const Range range : ranges_of_all_kinds(tree.shape)) {
+        const RangeKeys alone =
+            RangeKeys::derive(Cover(tree.shape, range), cipher, draft.contents().roots.at(tree.id));
+        const Deriver::Keys shared = *deriver.derive(*reading.image, tree.id, range);
+        EXPECT_TRUE(equal_secrets(shared.bytes, alone.expose())) << format_range(range);
+        EXPECT_EQ(shared.count, alone.cover().size());
+      }
+    }
+  }
+}
+
 TEST_F(Deciding, GrantsExpireWithinAConnection) {
   grant({.client = "node1", .coverage = Coverage({0, 4 * kMiB})});
   grant({.client = "node1", .coverage = Coverage(kWholeImage), .expires = now + 60});
@@ -119,6 +153,15 @@ TEST_F(Deciding, NamesStayTextInTheAuditLog) {
   EXPECT_EQ(try_open("a\"\\\n\x1b\xff"), "denied");
   EXPECT_NE(audit().find(R"("client":"a\"\\\\x0a\\x1b\\xff")"), std::string::npos) << audit();
   EXPECT_EQ(std::ranges::count(audit(), '\n'), 1);
+}
+
+TEST(AuditFields, ARangeIsWrittenWhole) {
+  std::string json;
+  add_range(json, 0x0abcdef1, {0, 4096});
+  EXPECT_EQ(json, R"("tree":"0abcdef1","start":0,"end":4096)");
+  json.clear();
+  add_range(json, UINT32_MAX, {UINT64_MAX, UINT64_MAX});
+  EXPECT_EQ(json, fmt::format(R"("tree":"ffffffff","start":{0},"end":{0})", UINT64_MAX));
 }
 
 using Rollback = NodeFixture;

@@ -98,15 +98,21 @@ bool read(Reader& in, KeysReply& message) {
 }  // namespace
 
 Result<std::optional<Frame>> first_frame(ByteView input, size_t most_bytes) {
+  // Filled in place: copying a frame whose fields were just stored stalls the processor.
+  Result<std::optional<Frame>> found = std::nullopt;
   Reader in(input);
   const size_t length = in.number<uint32_t>();
-  if (!in.ok()) return std::nullopt;
+  if (!in.ok()) return found;
   if (length == 0 || length > most_bytes) {
-    return fail(ErrorKind::invalid, "a frame of {} bytes is outside the limit of 1 to {}", length,
-                most_bytes);
+    found = fail(ErrorKind::invalid, "a frame of {} bytes is outside the limit of 1 to {}", length,
+                 most_bytes);
+  } else if (const ByteView content = in.bytes(length); in.ok()) {
+    Frame& frame = found->emplace();
+    frame.type = Type{content[0]};
+    frame.body = content.subspan(1);
+    frame.size = kLengthBytes + length;
   }
-  const Frame frame{Type{in.number<uint8_t>()}, in.bytes(length - 1), kLengthBytes + length};
-  return in.ok() ? std::optional(frame) : std::nullopt;
+  return found;
 }
 
 std::string_view code_name(Code code) {

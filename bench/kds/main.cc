@@ -1,4 +1,4 @@
-// The load generator behind compare.py, and the bare TLS echo server that the KDS is measured
+// The load generator behind bench/run kds, and the bare TLS echo server that the KDS is measured
 // against. Both are one thread around epoll, with as little else as can be.
 
 #include <sys/epoll.h>
@@ -134,7 +134,10 @@ class Stopwatch {
     std::puts("started");
     std::fflush(stdout);
   }
-  [[nodiscard]] bool running() const { return Clock::now() < start_ + duration_; }
+  // A turn that stalls goes on to its first answer, so that it has a ratio.
+  [[nodiscard]] bool running(uint64_t answered) const {
+    return answered == 0 || Clock::now() < start_ + duration_;
+  }
   void report(uint64_t requests) const {
     fmt::print(R"({{"requests": {}, "seconds": {}}})"
                "\n",
@@ -156,7 +159,7 @@ class FrameLoad {
     const Stopwatch stopwatch(load_);
     uint64_t answered = 0;
     for (auto& [fd, peer] : peers_) HORUS_TRY(ask(peer));
-    while (stopwatch.running()) {
+    while (stopwatch.running(answered)) {
       for (const epoll_event& event : poller_.wait()) {
         Peer& peer = peers_.at(int{event.data.fd});
         answered += HORUS_TRY(take_replies(peer));
@@ -232,7 +235,7 @@ Status load_http(const Load& load, const std::string& request) {
   }
   const Stopwatch stopwatch(load);
   uint64_t answered = 0;
-  for (std::string chunk(4 * kKiB, '\0'); stopwatch.running();) {
+  for (std::string chunk(4 * kKiB, '\0'); stopwatch.running(answered);) {
     for (const epoll_event& event : poller.wait()) {
       auto& [socket, reply] = peers.at(int{event.data.fd});
       const ssize_t count = recv(socket.get(), chunk.data(), chunk.size(), 0);

@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from rig import GCM, GIB, QA, Daemon, Kds, Vault, free_port, run
+from rig.site import patient
 
 from .lab import PROGRAMS, Lab
 from .section import Ratio, Section, interleaved, table
@@ -35,7 +36,8 @@ def _turn(server: Daemon, processor: int, arguments: Sequence[object]) -> tuple[
         assert generator.stdout and generator.stdout.readline(), "horus-bench-kds failed"
         before = time.clock_gettime(cpu_clock)
         done = json.loads(generator.stdout.readline())
-        cpu = time.clock_gettime(cpu_clock) - before
+        # On an overloaded machine the whole turn can pass before the first reading.
+        cpu = max(time.clock_gettime(cpu_clock) - before, 1e-9)
     return done["requests"] / done["seconds"], done["requests"] / cpu
 
 
@@ -60,7 +62,7 @@ def load(lab: Lab) -> Section:
     config.write_text(f'threads = 1\naudit_log = "{audit.name}"\n{site.kds_toml.read_text()}')
 
     port = free_port()
-    kds = lab.cleanup.enter_context(Kds(config, free_port(), lab.tools.env))
+    kds = lab.cleanup.enter_context(Kds(patient(config), free_port(), lab.tools.env))
     serve = [PROGRAM, "echo-server", f"127.0.0.1:{port}", site.directory / "kds.pem", site.ca]
     echo = lab.cleanup.enter_context(Daemon(serve))
     echo.wait_listening(port)

@@ -1,0 +1,114 @@
+"""The benchmark at its smallest: each part must run and give its targets' rows, met or not.
+
+These start what bench/run starts once it has installed and built, which qa/test has done.
+"""
+
+import re
+import shutil
+import sys
+from itertools import product
+
+import pytest
+
+from rig import QA, ROOT, run
+
+CIPHERS = ["XTS", "GCM"]
+SIZES = ["4K", "64K", "1M"]
+VERBS = ["read", "write"]
+IMAGES = ["1 GiB", "100 TiB"]
+GROWING = [
+    *(f"{work}, 1 TiB" for work in ("format", "open")),
+    *(f"{work}, 1,000 grants" for work in ("grant --file", "grants", "open")),
+    "open, 20 trees",
+]
+WORKLOADS = [
+    "GCM, 4K random, 70% reads",
+    "GCM, 64K writes at 100 MiB/s",
+    "XTS, 1M reads at 500 MiB/s",
+]
+
+
+def each(text, *choices):
+    return [text.format(*words) for words in product(*choices)]
+
+
+TARGETS = {
+    "blocks": each(
+        "{} time per block, {} {}, against fixed-key XTS", CIPHERS, ["seal", "open"], SIZES
+    ),
+    "tree": ["Leaf keys a second, against HMAC-SHA-256"],
+    "fio": [
+        *each("{} {} {}, against LUKS2", CIPHERS, VERBS, SIZES),
+        *each("{} client CPU, {} 1M, against LUKS2", CIPHERS, VERBS),
+        "Plain image, plugin loaded against not",
+    ],
+    "ior": each("XTS IOR {}, against plain", VERBS),
+    "open": each("Open through the KDS against a plain open, {}", IMAGES),
+    "memory": each("MiB of memory for an open image of {}", IMAGES),
+    "kds": each("KDS requests on one core, against {}", ["TLS echo", "Vault"]),
+    "levels": [],
+    "revoke": ["Time to revoke 64 MiB, 10 TiB image against 1 GiB"],
+    "sweep": ["Sweep rate, against a plain rewrite", "MiB of memory for a sweep"],
+    "convert": [*each("Convert to {}, against rbd cp", CIPHERS), "MiB of memory to convert"],
+    "growth": each("Time at ten times the size: {}", GROWING),
+    "estimate": each("Estimate against measured, {}", WORKLOADS),
+}
+TARGET_ROW = re.compile(r"^\| (.+) \| [≥≤].* \| -?\d.* \| (?:met|\*\*missed\*\*).* \|$", re.M)
+
+
+@pytest.fixture
+def bench(base_env):
+    env = {**base_env, "PYTHONPATH": f"{ROOT / 'bench'}:{QA / 'cluster'}"}
+    return lambda *words: run(sys.executable, "-m", "report", *words, env=env, timeout=1100)
+
+
+@pytest.fixture
+def check(bench, tmp_path):
+    def run_parts(parts, *options):
+        bench("--effort=0.001", "--scale=0.001", f"--out={tmp_path}", *options, *parts)
+        report = (tmp_path / "report.md").read_text()
+        expected = [work for part in parts for work in TARGETS[part]]
+        assert sorted(TARGET_ROW.findall(report)) == sorted(expected)
+        assert report.count("\n## ") == len(parts)
+        for plot in re.findall(r"!\[.*\]\((.*)\)", report):
+            assert "<svg" in (tmp_path / plot).read_text()
+
+    return run_parts
+
+
+def test_every_part_is_known_here(bench):
+    listed = re.search(r"PART +of (.*?);", " ".join(bench("--help").out.split()))[1]
+    assert listed.split(", ") == list(TARGETS)
+
+
+def test_a_few_parts_on_a_given_pool(check, new_pool):
+    pool = new_pool()
+    check(["blocks", "sweep", "convert"], f"--pool={pool}")
+    assert pool.cluster.rbd("ls", pool).out == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("part", ["tree", "ior", "levels"])
+def test_another_part(check, pool, part):
+    check([part], f"--pool={pool}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("parts", ["open memory revoke", "growth", "fio"])
+def test_parts_on_the_loopback_cluster(check, parts):
+    """Huge images take minutes to remove from a pool, and fio reports on its own OSD."""
+    check(parts.split())
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("vault_program")
+def test_the_kds_part(check, pool):
+    check(["kds"], f"--pool={pool}")
+
+
+@pytest.mark.slow
+def test_the_estimate_part(check, pool, tmp_path):
+    trial = ["perf", "record", "-e", "cpu-clock", "-o", tmp_path / "perf.data", "true"]
+    if not shutil.which("perf") or run(*trial, status=None).status != 0:
+        pytest.skip("perf is missing, or may not sample here")
+    check(["estimate"], f"--pool={pool}")

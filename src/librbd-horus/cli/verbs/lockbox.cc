@@ -2,7 +2,7 @@
 #include "librbd-horus/cli/target.h"
 #include "librbd-horus/ops/lockboxes.h"
 
-// The lockbox verbs that add or remove none. The others are in lockbox_change.cc.
+// The lockbox verbs that add or remove none. The others have a file each.
 namespace horus::cli {
 namespace {
 

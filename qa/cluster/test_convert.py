@@ -219,6 +219,17 @@ def test_refusals_leave_no_image(new_pool, owner, tmp_path):
     assert pool.cluster.rbd("ls", pool).out.split() == [source.name]
 
 
+def fill_each_object(write, size):
+    for offset in range(0, size, 4 * MIB):
+        write(noise(offset, 5000), offset)
+
+
+def file_with_data_in_each_object(path, size):
+    with path.open("wb") as file:
+        fill_each_object(lambda data, offset: os.pwrite(file.fileno(), data, offset), size)
+    return path
+
+
 def interrupt(tools, source, image):
     """Kills conversions later and later, until one has passed a checkpoint and not yet begun on
     the rescue copy. If a step leaps over that stretch, it starts anew with shorter steps."""
@@ -237,10 +248,7 @@ def interrupt(tools, source, image):
 
 
 def test_a_killed_conversion_is_unusable_and_resumes(pool, owner, tmp_path):
-    source, image = tmp_path / "disk.raw", pool.image()
-    with source.open("wb") as file:
-        for offset in range(0, 200 * MIB, 4 * MIB):
-            os.pwrite(file.fileno(), noise(offset, 5000), offset)
+    source, image = file_with_data_in_each_object(tmp_path / "disk.raw", 200 * MIB), pool.image()
     interrupt(owner, source, image)
 
     assert owner.status(image)["state"] == "converting"
@@ -266,8 +274,7 @@ def test_a_killed_conversion_is_unusable_and_resumes(pool, owner, tmp_path):
 def test_resuming_copies_what_changed_meanwhile(pool, owner, shared):
     source, image = pool.create(120 * MIB, shared=shared), pool.image()
     with source.open() as stored:
-        for offset in range(0, 120 * MIB, 4 * MIB):
-            stored.write(noise(offset, 5000), offset)
+        fill_each_object(stored.write, 120 * MIB)
     interrupt(owner, source, image)
     with source.open() as stored:
         stored.write(b"changed", 10)
@@ -278,10 +285,7 @@ def test_resuming_copies_what_changed_meanwhile(pool, owner, shared):
 
 @pytest.mark.slow
 def test_verify_finds_a_difference_and_the_next_run_mends_it(pool, owner, tmp_path):
-    source, image = tmp_path / "disk.raw", pool.image()
-    with source.open("wb") as file:
-        for offset in range(0, 120 * MIB, 4 * MIB):
-            os.pwrite(file.fileno(), noise(offset, 5000), offset)
+    source, image = file_with_data_in_each_object(tmp_path / "disk.raw", 120 * MIB), pool.image()
     interrupt(owner, source, image)
     # A lost object reads as a hole, and lies before the checkpoint: only a comparison finds it.
     with pool.ioctx() as ioctx:

@@ -18,6 +18,7 @@ from kds_client import OPEN, frame, string
 from netns import Link, Namespace
 from reader import Header
 from rig import BUILD, GIB, KIB, MIB, ClientError, Site, wait_for
+from rig.process import DEADLINE
 from rig.site import patient
 
 OPEN_AND_READ = """
@@ -181,7 +182,7 @@ def test_an_open_takes_up_a_header_that_changed_while_it_waited(site, pool):
     kds = site.start_kds()
     image = site.format(pool.create(shared=True))
     site.owner.horus("grant", image, "node1", "--range", "0..4K")
-    client = impatient(site, "node1", seconds=60).client()
+    client = impatient(site, "node1", seconds=int(DEADLINE)).client()
     ioctx = client.ioctx(pool)
     kds.signal(signal.SIGSTOP)
     client.send(f"disk = rbd.Image({ioctx}, {image.name!r})")

@@ -28,7 +28,7 @@ def no_reuse(monkeypatch):
     """In processes with the plugin, whatever is freed without being wiped stays to be found."""
     library = BUILD / "test/libno_reuse.so"
     assert library.exists(), f"{library} is not built"
-    monkeypatch.setenv("QA_PRELOAD", str(library))
+    monkeypatch.setenv("QA_PRELOAD", os.environ.get("QA_PRELOAD") or str(library))
 
 
 def tree_keys(opened):

@@ -29,6 +29,20 @@ def test_a_write_stays_in_the_cache_only_if_the_caller_allows(owner, pool, cachi
         assert stored == (b"c" if caching == "not yet" else b"a") * BLOCK
 
 
+def test_settings_that_change_after_the_open_do_not_hide_its_cache(owner, pool):
+    image = owner.format(pool.create(shared=True))
+    options = "--rbd_cache=true --rbd_cache_policy=writeback --rbd_cache_max_dirty_age=3600"
+    client = owner.using(CEPH_ARGS=options).client()
+    client.run(f"""
+        disk = rbd.Image({client.ioctx(pool)}, {image.name!r})
+        cluster.conf_set("rbd_cache", "false")
+        disk.metadata_set("conf_rbd_cache", "false")
+        disk.write(b"a" * 512, 0)
+        disk.write(b"c" * {BLOCK}, {BLOCK})
+    """)
+    assert owner.read(image, BLOCK, BLOCK) == b"c" * BLOCK
+
+
 def test_nothing_is_acknowledged_while_the_osd_is_down(owner, new_cluster):
     private = new_cluster()
     owner = owner.using(**private.env)

@@ -8,7 +8,6 @@
 #include "common/base/signals_blocked.h"
 #include "librbd-horus/handles/boundary.h"
 #include "librbd-horus/ops/adopt.h"
-#include "librbd-horus/rbd/cache_policy.h"
 
 namespace horus::plugin {
 namespace {
@@ -40,13 +39,14 @@ Result<std::unique_ptr<Disk>> Disk::open(const Pool& pool, void* handle, const S
   if (mode == OpenMode::read_write) {
     // That takes two round trips, which the open need not wait for.
     const SignalsBlocked quiet;
-    disk->policy_learnt_ = std::async([opened = disk.get()] { opened->learn_cache_policy(); });
+    disk->policy_learnt_ =
+        std::async(&Disk::learn_cache_policy, disk.get(), cache_settings_of(pool.cluster()));
   }
   return disk;
 }
 
-void Disk::learn_cache_policy() {
-  const CachePolicy policy = cache_policy_of(image_->handle());
+void Disk::learn_cache_policy(CacheSettings process_wide) {
+  const CachePolicy policy = cache_policy_of(image_->handle(), std::move(process_wide));
   if (!policy.writes_through_until_flush) writes_through_ = false;
   writes_back_ = policy.writes_back;
 }

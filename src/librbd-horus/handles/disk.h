@@ -8,6 +8,7 @@
 
 #include "librbd-horus/handles/courier.h"
 #include "librbd-horus/io/data_path.h"
+#include "librbd-horus/rbd/cache_policy.h"
 #include "librbd-horus/volume/volume.h"
 
 namespace horus::plugin {
@@ -28,6 +29,9 @@ class Disk {
   [[nodiscard]] Courier& courier() { return courier_; }
   // librbd's rbd_discard_on_zeroed_write_same.
   [[nodiscard]] bool thins_zero_patterns() const { return thins_zero_patterns_; }
+
+  // How librbd caches is learnt just after the open, on a thread.
+  void await_cache_policy() const;
 
   Status load_passphrase(SecretBytes passphrase);
   // The last one that worked, for adopting copies made through this handle.
@@ -55,8 +59,7 @@ class Disk {
  private:
   explicit Disk(StoredImage image) : image_(std::move(image)) {}
 
-  void learn_cache_policy();
-  void await_cache_policy() const;
+  void learn_cache_policy(CacheSettings process_wide);
   Request with_cache_policy(Request request);
 
   std::optional<Error> refusal_;

@@ -3,8 +3,7 @@
 #include <rbd/librbd.h>
 #include <strings.h>
 
-#include <map>
-#include <string>
+#include <array>
 #include <vector>
 
 #include "librbd-horus/rbd/growing_buffer.h"
@@ -13,8 +12,10 @@
 namespace horus {
 namespace {
 
-// With the pool's and the image's overrides. Empty if they cannot be read.
-std::map<std::string, std::string> settings_of(void* image) {
+using Settings = std::map<std::string, std::string>;
+
+// Only overrides replace what is in `settings`. Empty if they cannot be read.
+Settings settings_of(void* image, Settings settings = {}) {
   std::vector<rbd_config_option_t> options;
   call_with_room(options, [&](rbd_config_option_t* data, size_t* room) {
     int count = static_cast<int>(*room);
@@ -22,8 +23,11 @@ std::map<std::string, std::string> settings_of(void* image) {
     *room = count;
     return result;
   });
-  std::map<std::string, std::string> settings;
-  for (const rbd_config_option_t& option : options) settings.emplace(option.name, option.value);
+  if (options.empty()) return {};
+  for (const rbd_config_option_t& option : options) {
+    if (option.source != RBD_CONFIG_SOURCE_CONFIG) settings.erase(option.name);
+    settings.emplace(option.name, option.value);
+  }
   HORUS_REAL(rbd_config_image_list_cleanup)(options.data(), static_cast<int>(options.size()));
   return settings;
 }
@@ -35,8 +39,18 @@ bool is_off(const std::string& value) {
 
 }  // namespace
 
-CachePolicy cache_policy_of(void* image) {
-  auto settings = settings_of(image);
+CacheSettings cache_settings_of(void* cluster) {
+  CacheSettings settings;
+  for (const char* name : {"rbd_cache", "rbd_cache_policy", "rbd_cache_writethrough_until_flush"}) {
+    std::array<char, 32> value{};
+    settings[name] =
+        rados_conf_get(cluster, name, value.data(), value.size()) == 0 ? value.data() : "";
+  }
+  return settings;
+}
+
+CachePolicy cache_policy_of(void* image, CacheSettings settings) {
+  settings = settings_of(image, std::move(settings));
   if (is_off(settings["rbd_cache"])) return {};
   const std::string& policy = settings["rbd_cache_policy"];
   return {.writes_through_until_flush = !is_off(settings["rbd_cache_writethrough_until_flush"]),

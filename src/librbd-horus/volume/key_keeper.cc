@@ -74,7 +74,7 @@ Status KeyKeeper::look_and_open(KeySource& source) {
   const Millis asked_at = boot_time();
   Status opened = open_latest(source);
   if (opened) {
-    looked_at_ = checked_at_ = asked_at;
+    checked_at_ = asked_at;  // a look of our own is still due, in case the KDS serves a mirror
     unchecked_.reset();
     return {};
   }

@@ -94,6 +94,12 @@ TEST_P(CxxApi, PatternsComparisonsAndZeroes) {
               return disk.aio_compare_and_write(0, 512, expected, next, c, nullptr, 0);
             }),
             -EILSEQ);
+  bufferlist second = list_of(pattern.substr(512, 512));
+  EXPECT_EQ(await([&](auto* c) {
+              return disk.aio_compare_and_write(512, 512, second, next, c, nullptr, 0);
+            }),
+            0);
+  EXPECT_EQ(contents(disk, 512, 512), next.to_str());
   EXPECT_EQ(disk.write_zeroes(1, 1, 0, 0), 1);
   EXPECT_EQ(await([&](auto* c) { return disk.aio_write_zeroes(3, 1, c, 0, 0); }), 0);
   EXPECT_EQ(contents(disk, 0, 5), std::string("n\0n\0n", 5));

@@ -4,7 +4,16 @@ import random
 import sys
 from pathlib import Path
 
-from reader import Header, Identity, Keys, Reader, open_with_identity, open_with_passphrase
+from reader import (
+    Damaged,
+    Header,
+    Identity,
+    Keys,
+    Opened,
+    Reader,
+    open_with_identity,
+    open_with_passphrase,
+)
 from rig import KIB, ClientError, Image, Result, Tools, wait_for
 from rig.tools import RBD_HORUS
 
@@ -50,12 +59,25 @@ def refuses_writes(tools: Tools, image: Image) -> bool:
     return False
 
 
-def keys_in(header_text: str, credential: Path) -> Keys:
-    """The roots that the independent reader gets out of a header."""
+def _opened(header_text: str, credential: Path) -> Opened:
     header = Header.parse(header_text)
     if credential.suffix == ".pem":
-        return open_with_identity(header, Identity.load(credential)).keys
-    return open_with_passphrase(header, credential.read_bytes()).keys
+        return open_with_identity(header, Identity.load(credential))
+    return open_with_passphrase(header, credential.read_bytes())
+
+
+def keys_in(header_text: str, credential: Path) -> Keys:
+    """The roots that the independent reader gets out of a header."""
+    return _opened(header_text, credential).keys
+
+
+def master_unwraps(header_text: str, credential: Path, image: Image) -> bool:
+    """Whether the master key in this header also yields the roots that `image` has now."""
+    master = _opened(header_text, credential).master
+    try:
+        return bool(Opened(Header.parse(image.header()), master).keys.held)
+    except Damaged:
+        return False
 
 
 def blocks_open_to(keys: Keys, image: Image) -> list[int]:

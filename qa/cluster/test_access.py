@@ -77,11 +77,22 @@ def test_an_unknown_ca(site, tools, pool, tmp_path, stranger):
     assert re.search(r"\bCA\b", log)
 
 
-def test_a_client_certificate_cannot_pose_as_the_kds(site, pool, cleanup):
+@pytest.mark.parametrize("usage", ["client", "client and server"])
+def test_a_client_certificate_cannot_pose_as_the_kds(site, pool, cleanup, usage):
     image = site.format(pool.create())
     node1 = site.grant(image, "node1")
-    site.client("node2")
+    if usage == "client":
+        site.client("node2")
+    else:
+        # As an outside CA may issue it. OpenSSL accepts this one, so only its role is wrong.
+        site.tools.stock(
+            *("openssl", "req", "-new", "-newkey", "ed25519", "-noenc", "-subj", "/CN=node2"),
+            *("-CA", "ca.pem", "-CAkey", "ca-key.pem", "-keyout", "node2.pem", "-out", "node2.pem"),
+            *("-addext", "extendedKeyUsage=clientAuth,serverAuth"),
+            cwd=site.directory,
+        )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols(["horus/1"])
     context.load_cert_chain(site.directory / "node2.pem")
     listener = cleanup.enter_context(socket.create_server(("127.0.0.1", site.ports[0])))
     cleanup.callback(listener.shutdown, socket.SHUT_RDWR)

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from owning import BLOCK, blocks_open_to, keys_in, noise, refuses_writes
+from owning import BLOCK, blocks_open_to, keys_in, master_unwraps, noise, refuses_writes
 from rig import MIB, XTS, ClientError
 
 SIZE = 12 * MIB
@@ -59,6 +59,8 @@ def test_clones_of_a_golden_image(pool, site, tools, count):
         assert blocks_open_to(keys, clone) == sorted([*inherited, 3])
         assert blocks_open_to(keys, sibling) == inherited
         assert blocks_open_to(keys, golden) == inherited
+        for image in clone, sibling, golden:
+            assert master_unwraps(clone.header(), site.owner_pem, image) == (image == clone)
 
 
 def test_clones_of_clones_and_flatten(pool, new_pool, site, cipher):

@@ -1,6 +1,7 @@
 """After each fault, every block is wholly old or wholly new, and nothing flushed is missing."""
 
 import errno
+import os
 import signal
 import sys
 
@@ -73,6 +74,58 @@ def test_killed_client(owner, pool, tmp_path, cipher, cache):
     run = Run(owner, pool, tmp_path, cipher, cache)
     run.writer.kill()
     run.check()
+
+
+def caching_client(owner, policy):
+    """Its cache acknowledges early from the start, and writes nothing back for being old."""
+    cache = f"--rbd_cache=true --rbd_cache_policy={policy} --rbd_cache_max_dirty_age=3600"
+    return owner.using(CEPH_ARGS=f"{cache} --rbd_cache_writethrough_until_flush=false").client()
+
+
+@pytest.mark.parametrize("policy", ["writearound", "writeback"])
+def test_a_client_that_dies_as_its_flush_ends(owner, pool, policy):
+    """These writes share blocks, so the flush finds most of them still waiting in the plugin."""
+    image = owner.format(pool.create(2 * MIB, order=16), "--cipher", GCM)
+    client = caching_client(owner, policy)
+    disk = client.open(image).variable
+    data = os.urandom(256 * KIB)
+    client.send(
+        f"""
+        import os, signal
+        writes = [
+            {disk}.aio_write(data[at : at + 1000], at, lambda _: None)
+            for at in range(0, len(data), 1000)
+        ]
+        flush = {disk}.aio_flush(lambda _: os.kill(os.getpid(), signal.SIGKILL))
+        """,
+        data=data,
+    )
+    client.wait(-signal.SIGKILL)
+    assert owner.read(image, 0, len(data)) == data
+
+
+def test_a_flush_does_not_end_before_the_osd_has_the_data(owner, fragile_pool):
+    cluster = fragile_pool.cluster
+    owner = owner.using(**cluster.env)
+    image = owner.format(fragile_pool.create(2 * MIB, shared=True))
+    client = caching_client(owner, "writeback")
+    with client.open(image) as disk:
+        disk.write(b"c" * 4096, 0)
+        cluster.command("osd pause")
+        try:
+            client.run(f"""
+                import threading
+                cluster.wait_for_latest_osdmap()
+                flushed = threading.Event()
+                write = {disk.variable}.aio_write(b"d" * 4096, 0, lambda _: None)
+                flush = {disk.variable}.aio_flush(lambda _: flushed.set())
+            """)
+            assert not client.run("flushed.wait(0.5)")
+        finally:
+            cluster.command("osd unpause")
+        client.wait_until(lambda: client.run("flushed.is_set()"), "the flush")
+        assert client.run("write.get_return_value(), flush.get_return_value()") == (0, 0)
+        assert owner.read(image, 0, 4096) == b"d" * 4096
 
 
 @variants((GCM, "writearound"), (XTS, "off"))

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from reader import Header, Identity, open_with_identity
+from reader import Header, Identity, Layout, open_with_identity
 from reader.forge import forge, sign
 from rig import Site
 from rig.evidence import refusal, secret_data
@@ -76,6 +76,14 @@ def test_stripped(victim):
 def test_taken_from_another_image(victim, pool, passphrase_file):
     other = Victim(victim.site, pool, passphrase_file)
     victim.assert_all_refuse(other.text, "adopt")
+
+
+def test_taken_from_another_image_with_its_blocks(victim, pool, passphrase_file):
+    """These blocks would decrypt, so only the name in the header stands in the way."""
+    target, other = (Victim(victim.site, pool, passphrase_file) for _ in range(2))
+    position = Layout.of(other.header).position(0)
+    target.image.write_stored(position, other.image.read_stored(position, 4128))
+    target.assert_all_refuse(other.text, "adopt")
 
 
 @pytest.mark.parametrize("how", ["old-endorsement", "own-endorsement", "false-successor"])

@@ -11,6 +11,7 @@ from owning import (
     forget_killed_clients,
     holder,
     keys_in,
+    master_unwraps,
     noise,
     opens,
     secret,
@@ -36,7 +37,9 @@ def test_an_old_secret_with_an_old_header_opens_nothing_written_later(
     first.format(image, "--kds-key", site.kds_pub, "--recovery-key-out", recovery)
     first.horus("lockbox", "add", image, "--new-passphrase-file", other, *CHEAP)
     site.start_kds()
-    saved = keys_in(image.header(), old)
+    old_header = image.header()
+    saved = keys_in(old_header, old)
+    assert master_unwraps(old_header, old, image)
 
     with site.grant(image, "node").open(image) as running:
         running.write(b"before", 0)
@@ -48,6 +51,7 @@ def test_an_old_secret_with_an_old_header_opens_nothing_written_later(
     site.owner.write(image, 2 * BLOCK, b"by an owner")
 
     assert blocks_open_to(saved, image) == [0]
+    assert not master_unwraps(old_header, old, image)
     assert not opens(tools, image, old)
     with pytest.raises(Denied):
         keys_in(rescue_copy(image.read_stored()), old)

@@ -148,6 +148,13 @@ TEST_F(HeaderTest, ASuccessorNeedsThePreviousKeysSignature) {
 TEST_F(HeaderTest, AKdsCannotActAsAnOwner) {
   const WrappingKey known = *open_kds_lockbox(header.fields(), header->lockboxes[3], kds);
   EXPECT_FALSE(Draft::open(header, MasterKey::copy_of(known.expose()), 4).ok());
+
+  // Nor is the signing key that key itself, or derived from it as from the master key.
+  const VerifyingKey signer = header->image_keys.back().key;
+  EXPECT_NE(public_key_of(SigningKey::copy_of(known.expose())), signer);
+  SigningKey derived;
+  hkdf_expand(known.expose(), bytes_of("horus 1 image key"), derived.writable());
+  EXPECT_NE(public_key_of(derived), signer);
 }
 
 TEST_F(HeaderTest, RemovingALockboxLeavesItsHolderNothingNew) {
@@ -231,6 +238,48 @@ TEST_F(HeaderTest, LimitsAreCheckedBeforeTheSignature) {
                     ErrorKind::corrupt, "above the limit"));
   EXPECT_TRUE(fails(parse_with([](Header& h) { h.layout.group_bytes = kBlockBytes; }),
                     ErrorKind::corrupt, "layout"));
+}
+
+TEST_F(HeaderTest, LimitsOnLinesHoldToTheLine) {
+  using Fill = void (*)(Header&, uint32_t);
+  const auto expect_limit = [&](uint32_t most, std::string_view cause, Fill fill) {
+    const auto decode_with = [&](uint32_t count) {
+      Header fields = header.fields();
+      fill(fields, count);
+      return decode_header(encode_header_body(fields) + encode_signature_line({}));
+    };
+    EXPECT_TRUE(decode_with(most).ok()) << cause;
+    EXPECT_TRUE(fails(decode_with(most + 1), ErrorKind::corrupt, cause));
+  };
+  expect_limit(256, "'tree' lines", [](Header& h, uint32_t count) {
+    h.trees.assign(count, TreeEntry(h.trees[0]));
+    for (TreeEntry& tree : h.trees) tree.id = count--;
+  });
+  expect_limit(256, "'sweep' lines", [](Header& h, uint32_t count) {
+    h.sweeps.assign(count, {h.trees[0].id, Coverage({0, kMiB})});
+  });
+  expect_limit(64, "'lockbox' lines", [](Header& h, uint32_t count) {
+    h.lockboxes.assign(count, Lockbox(h.lockboxes.back()));
+    for (uint32_t i = 0; i < count; ++i) h.lockboxes[i].id = i + 1;
+  });
+  expect_limit(8, "too many passphrase", [](Header& h, uint32_t count) {
+    h.lockboxes.assign(count, Lockbox(h.lockboxes.front()));
+    for (uint32_t i = 0; i < count; ++i) h.lockboxes[i].id = i + 1;
+  });
+  expect_limit(16, "'endorsement' lines",
+               [](Header& h, uint32_t count) { h.endorsements.resize(count); });
+  expect_limit(32, "'note' lines", [](Header& h, uint32_t count) {
+    while (count > 0) h.notes[std::to_string(count--)] = "x";
+  });
+}
+
+TEST_F(HeaderTest, LimitsOnGrantLinesHoldToTheLine) {
+  for (const char* line : {"grant n 0..4096 0 0 - - - -\n", "ended n 0..4096 1\n"}) {
+    std::string text;
+    for (int i = 0; i < 20'000; ++i) text += line;
+    EXPECT_TRUE(Policy::decode(text).ok()) << line;
+    EXPECT_TRUE(fails(Policy::decode(text + line), ErrorKind::corrupt, "more than 20000"));
+  }
 }
 
 TEST_F(HeaderTest, TheTreeLimitPointsToRekeyAndPrune) {

@@ -144,8 +144,12 @@ TEST_F(Deciding, RefusesHeadersThatItCannotBelieve) {
   draft.fields().state = ImageState::converting;
   commit();
   EXPECT_EQ(try_open("node1"), "denied");
+  // The newest header, so that only its name is wrong.
+  draft.fields().state = ImageState::ready;
+  const std::string newest = commit();
+  ASSERT_EQ(try_open("node1"), "ok");
   name.name = "copy";
-  store.headers[name] = good;
+  store.headers[name] = newest;
   EXPECT_EQ(try_open("node1"), "denied");
 }
 

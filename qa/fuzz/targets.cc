@@ -5,6 +5,7 @@
 #include "common/header/header_text.h"
 #include "common/site/identity.h"
 #include "common/site/settings_file.h"
+#include "common/site/x509.h"
 #include "common/wire/ticket.h"
 #include "librbd-horus/io/layout.h"
 #include "librbd-horus/ops/grant_file.h"
@@ -137,6 +138,14 @@ bool identity(ByteView input) {
   return true;
 }
 
+bool private_key(ByteView input) {
+  ERR_clear_error();
+  const bool accepted = x509::decode_key(input) != nullptr;
+  HORUS_CHECK(!accepted || x509::decode_key(concat({input, Bytes(1)})) == nullptr);
+  HORUS_CHECK(ERR_peek_error() == 0);
+  return accepted;
+}
+
 bool settings(ByteView input) {
   Result<Section> top = Section::parse(text_of(input), "/etc/ceph/horus.conf");
   if (!top) return false;
@@ -158,12 +167,13 @@ bool settings(ByteView input) {
 }  // namespace
 
 std::span<const Target> targets() {
-  static constexpr std::array<Target, 7> kTargets{{{"header", header},
+  static constexpr std::array<Target, 8> kTargets{{{"header", header},
                                                    {"grant-lines", grant_lines},
                                                    {"grant-file", grant_file},
                                                    {"wire", frames},
                                                    {"ticket", ticket},
                                                    {"identity", identity},
+                                                   {"private-key", private_key},
                                                    {"settings", settings}}};
   return kTargets;
 }

@@ -152,7 +152,8 @@ Result<OwnedContext> make_context(bool server) {
   SSL_CTX_set_cert_verify_callback(context, check_peer, nullptr);
   if (server) {
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, nullptr);
-  } else if (SSL_CTX_set_alpn_protos(context, protocol_list().data(), protocol_list().size()) != 0) {
+  } else if (SSL_CTX_set_alpn_protos(context, protocol_list().data(), protocol_list().size()) !=
+             0) {
     return setup_failure("the protocol's name");
   }
   return owned;
@@ -249,8 +250,7 @@ bool TlsContext::accepts_peer_of(SSL* connection) const {
   const OwnedCheck check(X509_STORE_CTX_new());
   const bool accepted =
       check &&
-      X509_STORE_CTX_init(check.get(), state_->store.get(),
-                          SSL_get0_peer_certificate(connection),
+      X509_STORE_CTX_init(check.get(), state_->store.get(), SSL_get0_peer_certificate(connection),
                           SSL_get_peer_cert_chain(connection)) == 1 &&
       state_->rules.run(check.get()).accepted;
   ERR_clear_error();

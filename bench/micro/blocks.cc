@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <random>
+#include <vector>
 
 #include "common/crypto/random.h"
 #include "librbd-horus/io/block_codec.h"
@@ -13,6 +14,12 @@ namespace {
 
 constexpr TreeId kTree = 1;
 constexpr uint64_t kImageBlocks = kGiB / kBlockBytes;
+
+enum class Order : uint8_t { random, sequential };
+
+// Each place has its own stored bytes, as GCM opens only what was sealed for that place. Lone
+// blocks get 64, which is two parents' worth of leaves and still fits in the second-level cache.
+size_t place_count(uint64_t blocks) { return blocks == 1 ? 64 : 4; }
 
 // Page-aligned, as I/O buffers are.
 class Buffer {
@@ -29,30 +36,35 @@ class Buffer {
   size_t size_;
 };
 
-// What librbd does for LUKS: one key, and a new tweak for each block.
+// What librbd does for LUKS: one key, and a new tweak for each block. Its buffers are like ours.
 void fixed_key_xts(benchmark::State& state, bool seals) {
   const size_t count = state.range(0);
-  Buffer in(count * kBlockBytes);
-  Buffer out(count * kBlockBytes);
-  const uint8_t* from = in.bytes().data();
-  uint8_t* to = out.bytes().data();
+  Buffer plain(count * kBlockBytes);
+  std::vector<Buffer> places;
+  while (places.size() < place_count(count)) places.emplace_back(count * kBlockBytes);
   EVP_CIPHER_CTX* context = EVP_CIPHER_CTX_new();
   EVP_CipherInit_ex(context, EVP_aes_256_xts(), nullptr, random_bytes(64).data(), nullptr, seals);
   std::array<uint8_t, 16> tweak{};
+  auto place = places.begin();
   for ([[maybe_unused]] auto request : state) {
+    const uint8_t* from = (seals ? plain : *place).bytes().data();
+    uint8_t* to = (seals ? *place : plain).bytes().data();
     for (size_t at = 0; at < count * kBlockBytes; at += kBlockBytes) {
       std::memcpy(tweak.data(), &at, sizeof(at));
       int written = 0;
       HORUS_CHECK(EVP_CipherInit_ex(context, nullptr, nullptr, nullptr, tweak.data(), -1) == 1);
       HORUS_CHECK(EVP_CipherUpdate(context, to + at, &written, from + at, kBlockBytes) == 1);
     }
+    if (++place == places.end()) place = places.begin();
   }
   EVP_CIPHER_CTX_free(context);
   state.SetItemsProcessed(state.iterations() * state.range(0));
 }
 
-// Requests at random places in a 1 GiB image, so that each must walk down the tree again.
-void key_per_block(benchmark::State& state, Cipher cipher, Kernels kernels, bool seals) {
+// Requests in a 1 GiB image. At a random place each must walk down the tree again; at the next
+// place, only when it leaves its parent.
+void key_per_block(benchmark::State& state, Cipher cipher, Kernels kernels, bool seals,
+                   Order order) {
   if (!kernels_work(kernels)) {
     state.SkipWithError("this processor cannot run these kernels");
     return;
@@ -63,21 +75,20 @@ void key_per_block(benchmark::State& state, Cipher cipher, Kernels kernels, bool
   const BlockCodec codec(Layout(cipher, *Layout::choose(cipher, {})), ring, kTree);
   Buffer plain(count * kBlockBytes);
 
-  // GCM opens only what was sealed for that place. Four places keep the data in the cache.
   std::minstd_rand random(std::random_device{}());
   std::vector<std::pair<uint64_t, Buffer>> places;
-  for (uint64_t quarter = 0; quarter < 4; ++quarter) {
-    const uint64_t first =
-        round_down(quarter * kImageBlocks / 4 + random() % (kImageBlocks / 4), count);
+  for (uint64_t i = 0; i < place_count(count); ++i) {
+    const uint64_t first = count * (order == Order::random ? random() % (kImageBlocks / count) : i);
     const Range range{first * kBlockBytes, (first + count) * kBlockBytes};
     places.emplace_back(first, Buffer(codec.layout().extent(range).length));
     HORUS_CHECK(!codec.seal(kTree, first, plain.bytes(), places.back().second.bytes()));
   }
-  size_t turn = 0;
+  auto place = places.begin();
   for ([[maybe_unused]] auto request : state) {
-    auto& [first, stored] = places[turn++ % 4];
+    auto& [first, stored] = *place;
     HORUS_CHECK(seals ? !codec.seal(kTree, first, plain.bytes(), stored.bytes())
                       : !codec.open(first, stored.bytes(), plain.bytes()));
+    if (++place == places.end()) place = places.begin();
   }
   state.SetItemsProcessed(state.iterations() * state.range(0));
 }
@@ -94,8 +105,11 @@ bool register_all() {
       for (const Kernels kernels : {Kernels::vaes, Kernels::openssl}) {
         const std::string name =
             fmt::format("block/{}/{}/{}", verb, cipher_name(cipher), kernels_name(kernels));
-        each_size(
-            benchmark::RegisterBenchmark(name.c_str(), key_per_block, cipher, kernels, seals));
+        each_size(benchmark::RegisterBenchmark(name.c_str(), key_per_block, cipher, kernels, seals,
+                                               Order::random));
+        benchmark::RegisterBenchmark((name + "/next").c_str(), key_per_block, cipher, kernels,
+                                     seals, Order::sequential)
+            ->Arg(1);
       }
     }
   }

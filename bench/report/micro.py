@@ -25,6 +25,9 @@ PAPER = {
     (4, 8, 6): (131_072, 1_048_576),
 }
 
+# The end of a benchmark's name, after its kernels; the last part is the number of blocks.
+REQUESTS = {"4K": "1", "next 4K": "next/1", "64K": "16", "1M": "256"}
+
 
 def _run(pattern: str, repetitions: int) -> list[Any]:
     report = run(
@@ -52,11 +55,12 @@ def blocks(lab: Lab) -> Section:
     section = Section("One block on one core", samples=times)
     kernels = [k for k in ("vaes-avx2", "openssl") if any(f"/{k}/" in name for name in times)]
     rows = []
-    for (size, count), verb in product({"4K": 1, "64K": 16, "1M": 256}.items(), ("seal", "open")):
+    for (size, request), verb in product(REQUESTS.items(), ("seal", "open")):
+        count = request.removeprefix("next/")
         fixed = times[f"block/{verb}/fixed-key/openssl/{count}"]
         row: list[object] = [f"{verb} {size}", median(fixed)]
         for kind, (name, cipher) in product(kernels, CIPHERS.items()):
-            ours = times[f"block/{verb}/{cipher}/{kind}/{count}"]
+            ours = times[f"block/{verb}/{cipher}/{kind}/{request}"]
             ratio = Ratio.of(ours, fixed)
             row.append(f"{median(ours):.0f} ({ratio.value:.2f})")
             if kind == kernels[0]:
@@ -65,7 +69,8 @@ def blocks(lab: Lab) -> Section:
         rows.append(row)
     section.add(
         "CPU nanoseconds for each 4 KiB block, and the ratio to OpenSSL's XTS with one key. They "
-        "include the walk down the tree to each request, the nonces, and the wiping of keys.",
+        "include the walk down the tree to each request, the nonces, and the wiping of keys. "
+        'Requests are at random places, but each "next 4K" follows the one before.',
         table(["Request", "Fixed key", *(f"{n}, {k}" for k, n in product(kernels, CIPHERS))], rows),
     )
     return section

@@ -44,7 +44,8 @@ struct Workout {
     engine.prepare(parent, prepared);
     engine.derive(prepared, {.purpose = 1, .level = 3, .key_bytes = 32}, 0xfffffffd, keys);
     engine.prepare(ByteView(keys).last(32), prepared);
-    engine.derive(prepared, {.purpose = 3, .level = 4, .key_bytes = 64}, 0xfffffffd, keys);
+    engine.prepare_child(prepared, {.purpose = 1, .level = 4, .key_bytes = 32}, 1ULL << 47, child);
+    engine.derive(child, {.purpose = 3, .level = 5, .key_bytes = 64}, 0xfffffffd, keys);
     engine.xts(Direction::encrypt, keys, jobs);
     engine.gcm_seal(keys, jobs);
     opened = engine.gcm_open(keys, jobs);
@@ -61,6 +62,7 @@ struct Workout {
 
   Bytes parent = Bytes(kNodeKeyBytes);
   Bytes prepared = Bytes(kPreparedKeyBytes);
+  Bytes child = Bytes(kPreparedKeyBytes);
   Bytes keys;
   Bytes data;
   std::vector<BlockJob> jobs;
@@ -138,8 +140,9 @@ TEST(Vaes, NoGeneralRegisterDependsOnKeysOrData) {
     workout.load(seed++);
     trace = trace_of([&] {
       engine->prepare(workout.parent, workout.prepared);
-      engine->derive(workout.prepared, {.purpose = 3, .level = 1, .key_bytes = 64}, 9,
-                     workout.keys);
+      engine->prepare_child(workout.prepared, {.purpose = 1, .level = 0, .key_bytes = 32}, 1,
+                            workout.child);
+      engine->derive(workout.child, {.purpose = 3, .level = 1, .key_bytes = 64}, 9, workout.keys);
       engine->xts(Direction::encrypt, workout.keys, workout.jobs);
       engine->xts(Direction::decrypt, workout.keys, workout.jobs);
       engine->gcm_seal(workout.keys, workout.jobs);

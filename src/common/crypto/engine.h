@@ -60,6 +60,9 @@ class Engine {
   // Fills `keys` with those of the children from `first_index` on.
   virtual void derive(ByteView prepared, KdfLabel label, uint64_t first_index,
                       MutableBytes keys) = 0;
+  // Derives one child's key of kNodeKeyBytes and prepares it, into memory apart from `parent`.
+  virtual void prepare_child(ByteView parent, KdfLabel label, uint64_t index,
+                             MutableBytes prepared) = 0;
 
   virtual void xts(Direction direction, ByteView keys, std::span<const BlockJob> jobs) = 0;
   // Sets each job's tag.

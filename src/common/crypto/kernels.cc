@@ -17,12 +17,14 @@ Bytes exercise(Engine& engine) {
   constexpr size_t kBlocks = 3;
   Bytes keys(kBlocks * 64);
   Bytes prepared(kPreparedKeyBytes);
+  Bytes child(kPreparedKeyBytes);
   Bytes data(kBlocks * kBlockBytes);
   for (size_t i = 0; i < data.size(); ++i) data[i] = i * 131 + i / 256;
   engine.prepare(ByteView(data).first(kNodeKeyBytes), prepared);
   engine.derive(prepared, {.purpose = 1, .level = 2, .key_bytes = 32}, 0xfffffffe, keys);
   engine.prepare(ByteView(keys).last(kNodeKeyBytes), prepared);
-  engine.derive(prepared, {.purpose = 3, .level = 3, .key_bytes = 64}, 0xff, keys);
+  engine.prepare_child(prepared, {.purpose = 1, .level = 3, .key_bytes = 32}, 0x1ffffffff, child);
+  engine.derive(child, {.purpose = 3, .level = 4, .key_bytes = 64}, 0xff, keys);
 
   std::array<BlockJob, kBlocks> jobs{};
   for (size_t i = 0; i < kBlocks; ++i) {

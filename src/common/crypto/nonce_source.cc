@@ -32,10 +32,10 @@ bool wipe_on_fork(void* start, size_t size) {
 // All zeros means empty.
 struct NonceSource::Page {
   size_t unused;
-  std::array<uint8_t, 4096 - sizeof(size_t)> bytes;
+  std::array<uint8_t, 4096 - kNodeKeyBytes> bytes;
 };
 
-NonceSource::NonceSource() {
+NonceSource::NonceSource(Engine& engine) : engine_(engine) {
   void* page =
       mmap(nullptr, sizeof(Page), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (page == MAP_FAILED) return;
@@ -55,12 +55,20 @@ void NonceSource::fill(MutableBytes out) {
     fill_from_kernel(out);
     return;
   }
-  if (page_->unused < out.size()) {
-    fill_from_kernel(page_->bytes);
-    page_->unused = page_->bytes.size();
-  }
+  if (page_->unused < out.size()) refill();
   page_->unused -= out.size();
   std::memcpy(out.data(), page_->bytes.data() + page_->unused, out.size());
+}
+
+// The kernel would take over ten times as long to fill the page itself. Nonces are public, so this
+// key needs no wiping.
+void NonceSource::refill() {
+  std::array<uint8_t, kNodeKeyBytes> key{};
+  std::array<uint8_t, kPreparedKeyBytes> prepared{};
+  fill_from_kernel(key);
+  engine_.prepare(key, prepared);
+  engine_.derive(prepared, {.key_bytes = kNodeKeyBytes}, 0, page_->bytes);
+  page_->unused = page_->bytes.size();
 }
 
 }  // namespace horus

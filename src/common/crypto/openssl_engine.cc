@@ -67,7 +67,7 @@ class Context {
 class OpensslEngine final : public Engine {
  public:
   void prepare(ByteView key, MutableBytes prepared) override {
-    std::ranges::copy(key, prepared.begin());
+    std::memmove(prepared.data(), key.data(), kNodeKeyBytes);
     const MutableBytes subkey = prepared.subspan(kNodeKeyBytes, sizeof(AesBlock));
     std::ranges::fill(subkey, 0);
     ecb_.start(Direction::encrypt, key.data(), nullptr);
@@ -93,6 +93,13 @@ class OpensslEngine final : public Engine {
     for (size_t at = 0; at < keys.size(); at += kMiB) {
       ecb_.update(&keys[at], &keys[at], std::min<size_t>(kMiB, keys.size() - at));
     }
+  }
+
+  void prepare_child(ByteView parent, KdfLabel label, uint64_t index,
+                     MutableBytes prepared) override {
+    const MutableBytes key = prepared.first(kNodeKeyBytes);
+    derive(parent, label, index, key);
+    prepare(key, prepared);
   }
 
   void xts(Direction direction, ByteView keys, std::span<const BlockJob> jobs) override {

@@ -25,20 +25,20 @@ inline constexpr size_t kStepBytes = kWidth * sizeof(Vec);
 inline constexpr size_t kGroupBlocks = 4;
 
 using Batch = std::array<Vec, kWidth>;
-// The round keys of two keys, one in each lane.
-using Schedule = std::array<Vec, kRounds + 1>;
 
 // The secret memory that a call may use, which is 32-byte aligned.
 constexpr size_t xts_scratch_bytes(size_t blocks) {
-  return 512 * (1 + std::min(blocks, kGroupBlocks));
+  return 512 + 256 * std::min(blocks, kGroupBlocks);
 }
 constexpr size_t gcm_scratch_bytes(size_t blocks) {
-  return 384 + 1024 * ((std::min(blocks, kGroupBlocks) + 1) / 2);
+  return 928 * ((std::min(blocks, kGroupBlocks) + 1) / 2);
 }
 
 HORUS_VAES void prepare(const uint8_t* key, uint8_t* prepared);
 HORUS_VAES void derive(const uint8_t* prepared, KdfLabel label, uint64_t first_index,
                        MutableBytes keys);
+HORUS_VAES void prepare_child(const uint8_t* parent, KdfLabel label, uint64_t index,
+                              uint8_t* prepared);
 HORUS_VAES void xts(Direction direction, const uint8_t* keys, std::span<const BlockJob> jobs,
                     uint8_t* scratch);
 HORUS_VAES void gcm_seal(const uint8_t* keys, std::span<BlockJob> jobs, uint8_t* scratch);
@@ -61,16 +61,20 @@ HORUS_VAES_INLINE Vec broadcast(const void* from) {
   return _mm256_broadcastsi128_si256(_mm_loadu_si128(static_cast<const __m128i*>(from)));
 }
 
-HORUS_VAES_INLINE Vec broadcast_lane(const Vec& from, size_t lane) {
-  return broadcast(reinterpret_cast<const AesBlock*>(&from) + lane);
-}
-
 HORUS_VAES_INLINE void store_low_lane(void* to, Vec value) {
   _mm_storeu_si128(static_cast<__m128i*>(to), _mm256_castsi256_si128(value));
 }
 
+HORUS_VAES_INLINE void store_high_lane(void* to, Vec value) {
+  _mm_storeu_si128(static_cast<__m128i*>(to), _mm256_extracti128_si256(value, 1));
+}
+
 HORUS_VAES_INLINE Vec join_low_lanes(Vec low, Vec high) {
   return _mm256_permute2x128_si256(low, high, 0x20);
+}
+
+HORUS_VAES_INLINE Vec join_high_lanes(Vec low, Vec high) {
+  return _mm256_permute2x128_si256(low, high, 0x31);
 }
 
 HORUS_VAES_INLINE Vec reverse_bytes(Vec value) {
@@ -79,35 +83,33 @@ HORUS_VAES_INLINE Vec reverse_bytes(Vec value) {
   return _mm256_shuffle_epi8(value, Vec{kLow, kHigh, kLow, kHigh});
 }
 
-// Each lane, as a little-endian polynomial, times x. `overflow` is what x^128 reduces to.
-HORUS_VAES_INLINE Vec times_x(Vec value, Vec overflow) {
-  const Vec top_bit = _mm256_srai_epi32(_mm256_shuffle_epi32(value, 0xff), 31);
-  const Vec carry = _mm256_bslli_epi128(_mm256_srli_epi64(value, 63), 8);
-  return _mm256_slli_epi64(value, 1) ^ carry ^ (top_bit & overflow);
-}
-
 // Keeps the compiler from moving work across this point. Left alone, it holds round keys and
 // partial sums in registers that the loops need, and then spills them.
 HORUS_VAES_INLINE void reload_from_memory() { asm volatile("" ::: "memory"); }
+
+// Keeps the compiler from putting off or regrouping the work that makes `value`.
+HORUS_VAES_INLINE void finish_here(Vec& value) { asm volatile("" : "+x"(value)); }
 
 // One step of the AES-256 key schedule. With the same word in all four columns ShiftRows does
 // nothing, so AESENCLAST is SubWord, and its key operand adds the rest.
 HORUS_VAES_INLINE Vec next_round_key(Vec before_last, Vec last, size_t round) {
   const bool rotates = round % 2 == 0;
   const Vec word = _mm256_shuffle_epi8(last, _mm256_set1_epi32(rotates ? 0x0c0f0e0d : 0x0f0e0d0c));
-  const Vec constant = _mm256_set1_epi32(rotates ? 1 << (round / 2 - 1) : 0);
-  Vec sums = before_last ^ _mm256_bslli_epi128(before_last, 4);
+  const long long rcon = rotates ? 1 << (round / 2 - 1) : 0;
+  Vec sums{rcon, 0, rcon, 0};
+  sums ^= before_last;
+  sums ^= _mm256_bslli_epi128(sums, 4);
   sums ^= _mm256_bslli_epi128(sums, 8);
-  return _mm256_aesenclast_epi128(word, sums ^ constant);
+  return _mm256_aesenclast_epi128(word, sums);
 }
 
-// Expands the keys at `low` and `high`, one to a lane, and hands each round key to `keep`.
+// Expands two keys, one to a lane, and hands each round key to `keep`.
 // Meanwhile it encrypts `blocks` under them, which adds almost nothing to the time.
 template <size_t kCount, typename Keep>
-HORUS_VAES_INLINE void expand(const uint8_t* low, const uint8_t* high,
-                              std::array<Vec, kCount>& blocks, Keep keep) {
-  Vec before_last = load_lanes(low, high);
-  Vec last = load_lanes(low + sizeof(AesBlock), high + sizeof(AesBlock));
+HORUS_VAES_INLINE void expand(Vec first_half, Vec second_half, std::array<Vec, kCount>& blocks,
+                              Keep keep) {
+  Vec before_last = first_half;
+  Vec last = second_half;
   keep(0, before_last);
   keep(1, last);
   HORUS_UNROLL
@@ -126,10 +128,20 @@ HORUS_VAES_INLINE void expand(const uint8_t* low, const uint8_t* high,
   }
 }
 
-struct KeepBothLanes {
-  Schedule& schedule;
+// The same for the keys at `low` and `high`.
+template <size_t kCount, typename Keep>
+HORUS_VAES_INLINE void expand_pair(const uint8_t* low, const uint8_t* high,
+                                   std::array<Vec, kCount>& blocks, Keep keep) {
+  expand(join_low_lanes(load(low), load(high)), join_high_lanes(load(low), load(high)), blocks,
+         keep);
+}
 
-  HORUS_VAES_INLINE void operator()(size_t round, Vec key) const { schedule[round] = key; }
+struct KeepLowLane {
+  AesBlock* round_keys;
+
+  HORUS_VAES_INLINE void operator()(size_t round, Vec key) const {
+    store_low_lane(round_keys + round, key);
+  }
 };
 
 template <Direction kDirection, size_t kCount>
@@ -138,7 +150,7 @@ HORUS_VAES_INLINE void middle_round(std::array<Vec, kCount>& blocks, Vec key) {
   for (Vec& block : blocks) {
     block = kDirection == Direction::encrypt ? _mm256_aesenc_epi128(block, key)
                                              : _mm256_aesdec_epi128(block, key);
-    asm volatile("" : "+x"(block));  // round by round, or one block's latency would set the pace
+    finish_here(block);  // round by round, or one block's latency would set the pace
   }
 }
 

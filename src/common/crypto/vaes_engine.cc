@@ -32,6 +32,11 @@ class VaesEngine final : public Engine {
     vaes::derive(prepared.data(), label, first_index, keys);
   }
 
+  void prepare_child(ByteView parent, KdfLabel label, uint64_t index,
+                     MutableBytes prepared) override {
+    vaes::prepare_child(parent.data(), label, index, prepared.data());
+  }
+
   void xts(Direction direction, ByteView keys, std::span<const BlockJob> jobs) override {
     vaes::xts(direction, keys.data(), jobs, scratch(vaes::xts_scratch_bytes(jobs.size())));
   }

@@ -9,14 +9,6 @@ namespace {
 
 static_assert((kRounds + 1) * sizeof(AesBlock) <= kPreparedKeyBytes);
 
-struct KeepLowLane {
-  uint8_t* round_keys;
-
-  HORUS_VAES_INLINE void operator()(size_t round, Vec key) const {
-    store_low_lane(round_keys + round * sizeof(AesBlock), key);
-  }
-};
-
 // The CMAC inputs in order, two at a time: half of a 64-byte key, or all of a 32-byte one.
 class Inputs {
  public:
@@ -43,6 +35,19 @@ class Inputs {
   Vec two_steps_;
 };
 
+template <size_t kCount>
+HORUS_VAES_INLINE void cmac(const uint8_t* prepared, std::array<Vec, kCount>& blocks) {
+  HORUS_UNROLL
+  for (Vec& block : blocks) block ^= broadcast(prepared);
+  HORUS_UNROLL
+  for (size_t round = 1; round < kRounds; ++round) {
+    middle_round<Direction::encrypt>(blocks, broadcast(prepared + round * sizeof(AesBlock)));
+  }
+  const Vec last_key = broadcast(prepared + kRounds * sizeof(AesBlock));
+  HORUS_UNROLL
+  for (Vec& block : blocks) block = _mm256_aesenclast_epi128(block, last_key);
+}
+
 // Makes `kCount` vectors at a time while they fit, and returns the part of `keys` that is left.
 template <size_t kCount>
 HORUS_VAES_INLINE MutableBytes derive_by(const uint8_t* prepared, Inputs& inputs,
@@ -50,27 +55,37 @@ HORUS_VAES_INLINE MutableBytes derive_by(const uint8_t* prepared, Inputs& inputs
   for (; keys.size() >= kCount * sizeof(Vec); keys = keys.subspan(kCount * sizeof(Vec))) {
     std::array<Vec, kCount> blocks;
     HORUS_UNROLL
-    for (Vec& block : blocks) block = inputs.take() ^ broadcast(prepared);
+    for (Vec& block : blocks) block = inputs.take();
+    cmac(prepared, blocks);
     HORUS_UNROLL
-    for (size_t round = 1; round < kRounds; ++round) {
-      middle_round<Direction::encrypt>(blocks, broadcast(prepared + round * sizeof(AesBlock)));
-    }
-    const Vec last_key = broadcast(prepared + kRounds * sizeof(AesBlock));
-    HORUS_UNROLL
-    for (size_t i = 0; i < kCount; ++i) {
-      store(&keys[i * sizeof(Vec)], _mm256_aesenclast_epi128(blocks[i], last_key));
-    }
+    for (size_t i = 0; i < kCount; ++i) store(&keys[i * sizeof(Vec)], blocks[i]);
   }
   return keys;
+}
+
+// The key is in the low lanes. K1 is AES(0), as a big-endian polynomial, times x: each byte is
+// doubled and takes the top bit of the next, and the last takes 0x87 for that of the first.
+HORUS_VAES_INLINE void prepare_halves(Vec first_half, Vec second_half, uint8_t* prepared) {
+  std::array<Vec, 1> zero{};
+  expand(first_half, second_half, zero, KeepLowLane{reinterpret_cast<AesBlock*>(prepared)});
+  constexpr Vec kCarries{0x0101010101010101, static_cast<long long>(0x8701010101010101), 0, 0};
+  const Vec top_bits = _mm256_cmpgt_epi8(Vec{}, zero[0]);
+  const Vec carries = _mm256_alignr_epi8(top_bits, top_bits, 1) & kCarries;
+  store_low_lane(prepared, first_half ^ _mm256_add_epi8(zero[0], zero[0]) ^ carries);
 }
 
 }  // namespace
 
 HORUS_VAES void prepare(const uint8_t* key, uint8_t* prepared) {
-  std::array<Vec, 1> zero{};
-  expand(key, key, zero, KeepLowLane{prepared});
-  const Vec subkey = reverse_bytes(times_x(reverse_bytes(zero[0]), Vec{0x87, 0, 0x87, 0}));
-  store_low_lane(prepared, broadcast(key) ^ subkey);
+  prepare_halves(broadcast(key), broadcast(key + sizeof(AesBlock)), prepared);
+}
+
+HORUS_VAES void prepare_child(const uint8_t* parent, KdfLabel label, uint64_t index,
+                              uint8_t* prepared) {
+  const Vec inputs = Inputs(label, index).take();
+  std::array<Vec, 2> halves{inputs, join_high_lanes(inputs, inputs)};
+  cmac(parent, halves);
+  prepare_halves(halves[0], halves[1], prepared);
 }
 
 HORUS_VAES void derive(const uint8_t* prepared, KdfLabel label, uint64_t first_index,

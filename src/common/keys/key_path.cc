@@ -14,19 +14,18 @@ KeyPath::KeyPath(const TreeShape& shape, Cipher cipher)
   std::ranges::copy(shape.spans(), spans_.begin());
 }
 
-void KeyPath::derive(Engine& engine, Ancestor from, NodeRun run, MutableBytes out) {
+void KeyPath::derive(Engine& engine, const Ancestor& from, const NodeRun& run, MutableBytes out) {
   const KdfLabel run_label = label(run.level);
   HORUS_CHECK(from.depth <= run.level && out.size() == run.count * run_label.key_bytes);
-  if (secrets_.empty()) secrets_ = SecretBytes((leaf_level_ + 2) * kPreparedKeyBytes);
+  if (secrets_.empty()) secrets_ = SecretBytes((leaf_level_ + 1) * kPreparedKeyBytes);
   const uint64_t span = spans_[run.level];
-  while (run.count > 0) {
-    descend(engine, from, run.level, run.first * span);
-    const uint64_t siblings = std::min(run.count, steps_[run.level].end / span - run.first);
+  for (uint64_t next = run.first, end = next + run.count; next < end;) {
+    descend(engine, from, run.level, next * span);
+    const uint64_t siblings = std::min(end, steps_[run.level].end / span) - next;
     const size_t bytes = siblings * run_label.key_bytes;
-    engine.derive(prepared(run.level), run_label, run.first, out.first(bytes));
+    engine.derive(prepared(run.level), run_label, next, out.first(bytes));
     out = out.subspan(bytes);
-    run.first += siblings;
-    run.count -= siblings;
+    next += siblings;
   }
 }
 
@@ -35,7 +34,7 @@ void KeyPath::wipe() {
   secrets_ = {};
 }
 
-void KeyPath::descend(Engine& engine, Ancestor from, uint8_t depth, uint64_t offset) {
+void KeyPath::descend(Engine& engine, const Ancestor& from, uint8_t depth, uint64_t offset) {
   const auto on_the_way = [&](uint8_t at) { return steps_[at].contains({offset, offset + 1}); };
   uint8_t at = depth;
   while (at > from.depth && !on_the_way(at)) --at;
@@ -43,10 +42,8 @@ void KeyPath::descend(Engine& engine, Ancestor from, uint8_t depth, uint64_t off
     engine.prepare(from.key, prepared(at));
     steps_[at] = node_around(at, offset);
   }
-  const MutableBytes child = secrets_.writable().last(kNodeKeyBytes);
   for (; at < depth; ++at) {
-    engine.derive(prepared(at), label(at), offset / spans_[at], child);
-    engine.prepare(child, prepared(at + 1));
+    engine.prepare_child(prepared(at), label(at), offset / spans_[at], prepared(at + 1));
     steps_[at + 1] = node_around(at + 1, offset);
   }
 }

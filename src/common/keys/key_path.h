@@ -18,12 +18,12 @@ class KeyPath {
   KeyPath(const TreeShape& shape, Cipher cipher);
 
   // The keys of `run`, which lies beneath `from`. Every call must bring the same kind of engine.
-  void derive(Engine& engine, Ancestor from, NodeRun run, MutableBytes out);
+  void derive(Engine& engine, const Ancestor& from, const NodeRun& run, MutableBytes out);
   void wipe();
 
  private:
   // Makes the step at `depth` the one that spans `offset`.
-  void descend(Engine& engine, Ancestor from, uint8_t depth, uint64_t offset);
+  void descend(Engine& engine, const Ancestor& from, uint8_t depth, uint64_t offset);
   [[nodiscard]] Range node_around(uint8_t depth, uint64_t offset) const;
   [[nodiscard]] KdfLabel label(uint8_t level) const;
   MutableBytes prepared(uint8_t depth);

@@ -27,10 +27,12 @@ struct Tree {
   Tree(const TreeShape& tree_shape, Cipher cipher) : shape(tree_shape), path(tree_shape, cipher) {}
 
   // No range contains another, so their ends are in order too, and only one can be the best.
-  [[nodiscard]] std::optional<ByUse::iterator> reaching_furthest_from(uint64_t offset) const {
+  // A pointer, as GCC copies an optional in a way that stalls every derivation.
+  [[nodiscard]] const ByUse::iterator* reaching_furthest_from(uint64_t offset) const {
     const auto after = by_start.upper_bound(offset);
-    if (after == by_start.begin() || std::prev(after)->second->range().end <= offset) return {};
-    return std::prev(after)->second;
+    if (after == by_start.begin()) return nullptr;
+    const ByUse::iterator& entry = std::prev(after)->second;
+    return offset < entry->range().end ? &entry : nullptr;
   }
 
   TreeShape shape;
@@ -39,7 +41,7 @@ struct Tree {
   KeyPath path;
 };
 
-// A held key above or at some block, and where its node ends.
+// A held key above or at some block, and where its node ends; that is 0 if none is held.
 struct Holding {
   Ancestor ancestor;
   uint64_t end = 0;
@@ -88,10 +90,10 @@ struct KeyRing::State {
     return &tree;
   }
 
-  std::optional<Holding> holding(Tree& tree, uint64_t offset) {
-    if (tree.root) return Holding{{0, tree.root->expose()}, kMaxImageBytes};
-    const auto entry = tree.reaching_furthest_from(offset);
-    if (!entry) return {};
+  Holding holding(Tree& tree, uint64_t offset) {
+    if (tree.root) return {{0, tree.root->expose()}, kMaxImageBytes};
+    const auto* entry = tree.reaching_furthest_from(offset);
+    if (entry == nullptr) return {};
     by_use.splice(by_use.begin(), by_use, *entry);
     return node_around((*entry)->keys, offset);
   }
@@ -161,8 +163,8 @@ Status KeyRing::add_keys(TreeId tree, RangeKeys keys) {
   Tree& held = *HORUS_TRY(state.find_or_add(tree, keys.cover().shape()));
   const Range range = keys.cover().range();
   if (held.root || range.empty()) return {};
-  if (const auto entry = held.reaching_furthest_from(range.start);
-      entry && (*entry)->range().contains(range)) {
+  if (const auto* entry = held.reaching_furthest_from(range.start);
+      entry != nullptr && (*entry)->range().contains(range)) {
     state.by_use.splice(state.by_use.begin(), state.by_use, *entry);
     return {};
   }
@@ -197,8 +199,8 @@ std::optional<Range> KeyRing::first_missing(TreeId tree, Range range) const {
   if (held == nullptr) return rest;
   if (held->root) rest.start = std::max(rest.start, kMaxImageBytes);
   while (!rest.empty()) {
-    const auto entry = held->reaching_furthest_from(rest.start);
-    if (!entry) {
+    const auto* entry = held->reaching_furthest_from(rest.start);
+    if (entry == nullptr) {
       const auto next = held->by_start.upper_bound(rest.start);
       return next == held->by_start.end() ? rest : rest.clip({0, next->first});
     }
@@ -238,19 +240,19 @@ size_t KeyRing::derive(TreeId tree, uint64_t first_block, size_t count, BlockKey
   Tree* held = state_->find(tree);
   if (held == nullptr) return 0;
   // What is held decides, never what the path remembers.
-  const std::optional<Holding> from = state_->holding(*held, first_block * kBlockBytes);
-  if (!from) return 0;
+  const Holding from = state_->holding(*held, first_block * kBlockBytes);
+  if (from.end == 0) return 0;
 
   count = std::min<uint64_t>(std::min(count, BlockKeys::kMostBlocks),
-                             from->end / kBlockBytes - first_block);
+                             from.end / kBlockBytes - first_block);
   out.used_bytes_ = count * block_key_bytes(cipher());
   out.dirty_bytes_ = std::max(out.dirty_bytes_, out.used_bytes_);
   const MutableBytes keys = out.bytes_.writable().first(out.used_bytes_);
   const uint8_t leaf_level = held->shape.leaf_level();
-  if (from->ancestor.depth > leaf_level) {
-    std::ranges::copy(from->ancestor.key, keys.begin());
+  if (from.ancestor.depth > leaf_level) {
+    std::ranges::copy(from.ancestor.key, keys.begin());
   } else {
-    held->path.derive(*state_->engine, from->ancestor, {leaf_level, first_block, count}, keys);
+    held->path.derive(*state_->engine, from.ancestor, {leaf_level, first_block, count}, keys);
   }
   state_->engine->forget();
   return count;

@@ -22,7 +22,7 @@ struct Workspace {
 
   std::unique_ptr<Engine> engine;
   BlockKeys keys;
-  NonceSource nonces;
+  NonceSource nonces{*engine};
   std::array<BlockJob, BlockKeys::kMostBlocks> jobs{};
 };
 
@@ -141,6 +141,14 @@ size_t open_jobs(Workspace& work, Cipher cipher, std::span<BlockJob> jobs) {
   return work.engine->gcm_open(work.keys.expose(), jobs);
 }
 
+// `block` is one stored block, and no hole.
+TreeId claimed_tree(ByteView block, TreeId xts_tree) {
+  if (block.size() == kBlockBytes) return xts_tree;
+  TreeId tree = 0;
+  std::memcpy(&tree, &block[kTreeAt], sizeof(tree));
+  return be32toh(tree);
+}
+
 BlockFault no_key(const KeyRing& keys, TreeId tree, uint64_t block) {
   using enum BlockFault::Kind;
   return {keys.knows(tree) ? missing_key : unknown_tree, block, tree};
@@ -204,26 +212,27 @@ std::optional<BlockFault> BlockCodec::open(uint64_t first_block, ByteView stored
     return fault;
   };
   Cursor at(layout_, first_block, plain.size(), stored.size());
+  const auto here = [&] { return stored.subspan(at.stored_at(), layout_.stored_block_bytes()); };
   while (!at.done()) {
-    const std::optional<TreeId> tree = tree_of(stored.subspan(at.stored_at()));
-    if (!tree) {
+    if (all_zero(here())) {
       std::memset(&plain[at.plain_at()], 0, kBlockBytes);
       at.advance();
       continue;
     }
+    const TreeId tree = claimed_tree(here(), xts_tree_);
     const uint64_t block = at.block();
-    const size_t count = keys_->derive(*tree, block, at.left(), work->keys);
-    if (count == 0) return stop(no_key(*keys_, *tree, block));
+    const size_t count = keys_->derive(tree, block, at.left(), work->keys);
+    if (count == 0) return stop(no_key(*keys_, tree, block));
     size_t taken = 0;
     do {
       BlockJob& job = work->jobs[taken++];
       job.in = &stored[at.stored_at()];
       job.out = &plain[at.plain_at()];
-      describe(job, cipher, *tree, at.block());
+      describe(job, cipher, tree, at.block());
       at.advance();
-    } while (taken < count && tree_of(stored.subspan(at.stored_at())) == tree);
+    } while (taken < count && !all_zero(here()) && claimed_tree(here(), xts_tree_) == tree);
     const size_t good = open_jobs(*work, cipher, std::span(work->jobs).first(taken));
-    if (good < taken) return stop({BlockFault::Kind::damaged, block + good, *tree});
+    if (good < taken) return stop({BlockFault::Kind::damaged, block + good, tree});
   }
   return std::nullopt;
 }
@@ -232,10 +241,7 @@ std::optional<TreeId> BlockCodec::tree_of(ByteView stored) const {
   HORUS_CHECK(stored.size() >= layout_.stored_block_bytes());
   const ByteView block = stored.first(layout_.stored_block_bytes());
   if (all_zero(block)) return std::nullopt;
-  if (block.size() == kBlockBytes) return xts_tree_;
-  TreeId tree = 0;
-  std::memcpy(&tree, &block[kTreeAt], sizeof(tree));
-  return be32toh(tree);
+  return claimed_tree(block, xts_tree_);
 }
 
 }  // namespace horus

@@ -134,6 +134,7 @@ TEST(Vaes, NoGeneralRegisterDependsOnKeysOrData) {
   if (!engine || kSanitized) GTEST_SKIP() << "needs VAES, and no sanitizer";
   Workout workout(1, 0);
   workout.run(*engine);
+  Bytes siblings(320);  // enough for the wide loop
   std::vector<std::vector<greg_t>> traces(6);
   uint64_t seed = 0;
   for (std::vector<greg_t>& trace : traces) {
@@ -143,6 +144,7 @@ TEST(Vaes, NoGeneralRegisterDependsOnKeysOrData) {
       engine->prepare_child(workout.prepared, {.purpose = 1, .level = 0, .key_bytes = 32}, 1,
                             workout.child);
       engine->derive(workout.child, {.purpose = 3, .level = 1, .key_bytes = 64}, 9, workout.keys);
+      engine->derive(workout.child, {.purpose = 3, .level = 1, .key_bytes = 64}, 9, siblings);
       engine->xts(Direction::encrypt, workout.keys, workout.jobs);
       engine->xts(Direction::decrypt, workout.keys, workout.jobs);
       engine->gcm_seal(workout.keys, workout.jobs);

@@ -11,10 +11,10 @@ namespace {
 
 std::atomic<bool> openssl_only{false};
 
-// Runs each operation on fixed, public input, and returns all the output. An odd number of blocks
-// takes both the paired path and the single one.
+// Runs each operation on fixed, public input, and returns all the output. Five blocks take every
+// path: pairs and a single one, a second group, and keys eight vectors at a time and one by one.
 Bytes exercise(Engine& engine) {
-  constexpr size_t kBlocks = 3;
+  constexpr size_t kBlocks = 5;
   Bytes keys(kBlocks * 64);
   Bytes prepared(kPreparedKeyBytes);
   Bytes child(kPreparedKeyBytes);

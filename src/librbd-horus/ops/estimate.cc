@@ -37,7 +37,7 @@ class Rehearsal {
     std::vector<double> times;
     const Clock::time_point end = Clock::now() + kTime;
     while (times.size() < 2 * kQueueDepth || Clock::now() < end) {
-      for (size_t at = 0; at < other_work_.size(); at += 64) ++other_work_[at];
+      do_other_work();
       std::this_thread::sleep_for(kWait);
       const Clock::time_point start = Clock::now();
       run(queue_[times.size() % kQueueDepth], seals);
@@ -55,6 +55,14 @@ class Rehearsal {
     Bytes stored;
   };
 
+  // Enough lines to fill a core's own caches, and enough pages to fill its TLB.
+  void do_other_work() {
+    constexpr size_t kLineBytes = 64;
+    constexpr size_t kPageBytes = 4 * kKiB;
+    for (size_t at = 0; at < kMiB; at += kLineBytes) ++other_work_[at];
+    for (size_t at = 0; at < other_work_.size(); at += kPageBytes + kLineBytes) ++other_work_[at];
+  }
+
   void run(Request& request, bool seals) {
     HORUS_CHECK(seals ? !codec_.seal(kTree, request.first_block, request.plain, request.stored)
                       : !codec_.open(request.first_block, request.stored, request.plain));
@@ -62,7 +70,7 @@ class Rehearsal {
 
   BlockCodec codec_;
   std::vector<Request> queue_;
-  Bytes other_work_ = Bytes(kMiB);
+  Bytes other_work_ = Bytes(16 * kMiB);
 };
 
 double seconds_of(Flow flow) { return flow.bytes > 0 ? flow.bytes / flow.bytes_a_second : 0; }

@@ -34,7 +34,10 @@ def each(text, *choices):
 
 TARGETS = {
     "blocks": each(
-        "{} time per block, {} {}, against fixed-key XTS", CIPHERS, ["seal", "open"], SIZES
+        "{} time per block, {} {}, against fixed-key XTS",
+        CIPHERS,
+        ["seal", "open"],
+        [*SIZES, "next 4K"],
     ),
     "tree": ["Leaf keys a second, against HMAC-SHA-256"],
     "fio": [

@@ -204,6 +204,13 @@ def test_no_connection_stays_open_when_no_keys_are_asked_for(site, pool):
             disk.read(0, 1)
 
 
+def test_a_program_may_exit_as_soon_as_it_has_opened(site, pool):
+    site.start_kds()
+    image = greeting_image(site, pool)
+    for _ in range(10):
+        site.client("node1").run(BUILD / "test/open_and_exit", pool, image.name)
+
+
 def test_silent_nodes_are_all_tried_within_two_seconds(three, pool, cleanup):
     image = greeting_image(three, pool)
     arrivals, held = [], []

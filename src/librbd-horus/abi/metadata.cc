@@ -19,12 +19,8 @@ using Pairs = std::map<std::string, ceph::bufferlist>;
 
 bool is_hidden(std::string_view key) { return key.starts_with("horus."); }
 
-// 0 if the key may change.
-int before_change(rbd_image_t image, std::string_view key) {
+int refuse_change(std::string_view key) {
   return shielded([&] {
-    // The key may be a setting that the handle's cache was made with.
-    if (const Disk* disk = find_disk(image)) disk->await_cache_policy();
-    if (!is_hidden(key)) return 0;
     return report(Error{
         ErrorKind::denied,
         fmt::format("the metadata key {} belongs to Horus; change it with rbd-horus, and move "
@@ -89,13 +85,11 @@ int rbd_metadata_get(rbd_image_t image, const char* key, char* value, size_t* va
 }
 
 int rbd_metadata_set(rbd_image_t image, const char* key, const char* value) {
-  const int refused = before_change(image, key);
-  return refused != 0 ? refused : HORUS_REAL(rbd_metadata_set)(image, key, value);
+  return is_hidden(key) ? refuse_change(key) : HORUS_REAL(rbd_metadata_set)(image, key, value);
 }
 
 int rbd_metadata_remove(rbd_image_t image, const char* key) {
-  const int refused = before_change(image, key);
-  return refused != 0 ? refused : HORUS_REAL(rbd_metadata_remove)(image, key);
+  return is_hidden(key) ? refuse_change(key) : HORUS_REAL(rbd_metadata_remove)(image, key);
 }
 
 int rbd_metadata_list(rbd_image_t image, const char* start, uint64_t max, char* keys,
@@ -130,13 +124,11 @@ int Image::metadata_get(const std::string& key, std::string* value) {
 }
 
 int Image::metadata_set(const std::string& key, const std::string& value) {
-  const int refused = before_change(c_handle(*this), key);
-  return refused != 0 ? refused : call_real<&Image::metadata_set>(this, key, value);
+  return is_hidden(key) ? refuse_change(key) : call_real<&Image::metadata_set>(this, key, value);
 }
 
 int Image::metadata_remove(const std::string& key) {
-  const int refused = before_change(c_handle(*this), key);
-  return refused != 0 ? refused : call_real<&Image::metadata_remove>(this, key);
+  return is_hidden(key) ? refuse_change(key) : call_real<&Image::metadata_remove>(this, key);
 }
 
 int Image::metadata_list(const std::string& start, uint64_t max, Pairs* pairs) {

@@ -4,10 +4,12 @@
 
 #include <array>
 #include <cerrno>
+#include <future>
 
 #include "common/base/signals_blocked.h"
 #include "librbd-horus/handles/boundary.h"
 #include "librbd-horus/ops/adopt.h"
+#include "librbd-horus/rbd/cache_policy.h"
 
 namespace horus::plugin {
 namespace {
@@ -32,27 +34,21 @@ Result<std::unique_ptr<Disk>> Disk::open(const Pool& pool, void* handle, const S
   StoredImage image = HORUS_TRY(StoredImage::borrow(pool, handle));
   std::unique_ptr<Disk> disk(new Disk(std::move(image)));
   disk->thins_zero_patterns_ = !option_is_false(pool, "rbd_discard_on_zeroed_write_same");
+  std::future<CachePolicy> asked;
+  if (mode == OpenMode::read_write) {
+    // Its two round trips run beside those for the keys, and must end within the open: afterwards
+    // the caller may change the settings, or exit while librbd is listing them.
+    const SignalsBlocked quiet;
+    asked = std::async(cache_policy_of, handle);
+  }
   disk->volume_ = HORUS_TRY(
       Volume::open(*disk->image_, header,
                    {.mode = mode, .at_snapshot = at_snapshot, .adopt = adopt_if_never_served}));
   if (load_keys) HORUS_TRY(load_keys(*disk->volume_));
-  if (mode == OpenMode::read_write) {
-    // That takes two round trips, which the open need not wait for.
-    const SignalsBlocked quiet;
-    disk->policy_learnt_ =
-        std::async(&Disk::learn_cache_policy, disk.get(), cache_settings_of(pool.cluster()));
-  }
+  const CachePolicy policy = asked.valid() ? asked.get() : CachePolicy();
+  disk->writes_through_ = policy.writes_through_until_flush;
+  disk->writes_back_ = policy.writes_back;
   return disk;
-}
-
-void Disk::learn_cache_policy(CacheSettings process_wide) {
-  const CachePolicy policy = cache_policy_of(image_->handle(), std::move(process_wide));
-  if (!policy.writes_through_until_flush) writes_through_ = false;
-  writes_back_ = policy.writes_back;
-}
-
-void Disk::await_cache_policy() const {
-  if (policy_learnt_.valid()) policy_learnt_.wait();
 }
 
 Status Disk::load_passphrase(SecretBytes passphrase) {
@@ -86,7 +82,6 @@ Request Disk::with_cache_policy(Request request) {
 int64_t Disk::run(const Request& request) {
   if (!volume_) return request.op == Op::flush ? 0 : refuse();
   return blocking([&] {
-    if (request.op != Op::read) await_cache_policy();
     Request waited_for = with_cache_policy(request);
     waited_for.data_outlives = true;
     return volume_->io().run(waited_for);
@@ -159,7 +154,6 @@ int Disk::report(const Status& status) const {
 int Disk::close() {
   return shielded([this] {
     const int result = volume_ ? report(volume_->close()) : 0;
-    await_cache_policy();
     courier_.wait_idle();
     return result;
   });

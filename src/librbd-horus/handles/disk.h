@@ -2,13 +2,11 @@
 
 #include <atomic>
 #include <functional>
-#include <future>
 #include <memory>
 #include <optional>
 
 #include "librbd-horus/handles/courier.h"
 #include "librbd-horus/io/data_path.h"
-#include "librbd-horus/rbd/cache_policy.h"
 #include "librbd-horus/volume/volume.h"
 
 namespace horus::plugin {
@@ -29,9 +27,6 @@ class Disk {
   [[nodiscard]] Courier& courier() { return courier_; }
   // librbd's rbd_discard_on_zeroed_write_same.
   [[nodiscard]] bool thins_zero_patterns() const { return thins_zero_patterns_; }
-
-  // How librbd caches is learnt just after the open, on a thread.
-  void await_cache_policy() const;
 
   Status load_passphrase(SecretBytes passphrase);
   // The last one that worked, for adopting copies made through this handle.
@@ -59,21 +54,18 @@ class Disk {
  private:
   explicit Disk(StoredImage image) : image_(std::move(image)) {}
 
-  void learn_cache_policy(CacheSettings process_wide);
   Request with_cache_policy(Request request);
 
   std::optional<Error> refusal_;
   std::atomic_flag refusal_logged_;
   bool thins_zero_patterns_ = true;
-  // True is safe under any cache, so it stands until the policy is known.
-  std::atomic<bool> writes_back_ = true;
-  std::atomic<bool> writes_through_ = true;  // until the caller's first flush
+  bool writes_back_ = false;
+  std::atomic<bool> writes_through_ = false;  // until the caller's first flush
   std::mutex passphrase_mutex_;
   SecretBytes passphrase_;
   Courier courier_;
   std::optional<StoredImage> image_;
   std::unique_ptr<Volume> volume_;
-  std::shared_future<void> policy_learnt_;  // last, as dropping it waits for its thread
 };
 
 }  // namespace horus::plugin

@@ -3,7 +3,8 @@
 #include <rbd/librbd.h>
 #include <strings.h>
 
-#include <array>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "librbd-horus/rbd/growing_buffer.h"
@@ -12,10 +13,8 @@
 namespace horus {
 namespace {
 
-using Settings = std::map<std::string, std::string>;
-
-// Only overrides replace what is in `settings`. Empty if they cannot be read.
-Settings settings_of(void* image, Settings settings = {}) {
+// With the pool's and the image's overrides. Empty if they cannot be read.
+std::map<std::string, std::string> settings_of(void* image) {
   std::vector<rbd_config_option_t> options;
   call_with_room(options, [&](rbd_config_option_t* data, size_t* room) {
     int count = static_cast<int>(*room);
@@ -23,11 +22,8 @@ Settings settings_of(void* image, Settings settings = {}) {
     *room = count;
     return result;
   });
-  if (options.empty()) return {};
-  for (const rbd_config_option_t& option : options) {
-    if (option.source != RBD_CONFIG_SOURCE_CONFIG) settings.erase(option.name);
-    settings.emplace(option.name, option.value);
-  }
+  std::map<std::string, std::string> settings;
+  for (const rbd_config_option_t& option : options) settings.emplace(option.name, option.value);
   HORUS_REAL(rbd_config_image_list_cleanup)(options.data(), static_cast<int>(options.size()));
   return settings;
 }
@@ -39,18 +35,8 @@ bool is_off(const std::string& value) {
 
 }  // namespace
 
-CacheSettings cache_settings_of(void* cluster) {
-  CacheSettings settings;
-  for (const char* name : {"rbd_cache", "rbd_cache_policy", "rbd_cache_writethrough_until_flush"}) {
-    std::array<char, 32> value{};
-    settings[name] =
-        rados_conf_get(cluster, name, value.data(), value.size()) == 0 ? value.data() : "";
-  }
-  return settings;
-}
-
-CachePolicy cache_policy_of(void* image, CacheSettings settings) {
-  settings = settings_of(image, std::move(settings));
+CachePolicy cache_policy_of(void* image) {
+  auto settings = settings_of(image);
   if (is_off(settings["rbd_cache"])) return {};
   const std::string& policy = settings["rbd_cache_policy"];
   return {.writes_through_until_flush = !is_off(settings["rbd_cache_writethrough_until_flush"]),

@@ -159,12 +159,6 @@ Key pkcs8_key(ByteView der) {
   return nullptr;
 }
 
-Key any_other_key(ByteView der) {
-  const uint8_t* next = der.data();
-  Key key(d2i_AutoPrivateKey(nullptr, &next, std::ssize(der)));
-  return next == der.data() + der.size() ? std::move(key) : nullptr;
-}
-
 }  // namespace
 
 Key decode_key(ByteView der) {
@@ -172,7 +166,7 @@ Key decode_key(ByteView der) {
   Key key = pkcs8_key(der);
   if (!key) key = elliptic_key(der);
   if (!key) key = rsa_key(der);
-  return key ? std::move(key) : any_other_key(der);
+  return key ? std::move(key) : decode<Key>(d2i_AutoPrivateKey, der);
 }
 
 }  // namespace horus::x509

@@ -7,14 +7,6 @@
 namespace horus::x509 {
 namespace {
 
-template <typename Pointer>
-Pointer decode(auto d2i, ByteView der) {
-  const uint8_t* next = der.data();
-  const openssl::QuietErrors quiet;
-  Pointer object(d2i(nullptr, &next, static_cast<long>(der.size())));
-  return next == der.data() + der.size() ? std::move(object) : nullptr;
-}
-
 // OpenSSL 3.0 takes longer to decode a certificate than to check a signature, and one open needs
 // the same few several times. They are public, so they may outlive the image.
 class RecentCertificates {

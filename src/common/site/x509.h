@@ -16,6 +16,13 @@ using Crl = Owned<X509_CRL, X509_CRL_free>;
 using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
 
 // Each is null unless all of `der` is one object. The host program's error queue is left as it was.
+template <typename Pointer>
+Pointer decode(auto d2i, ByteView der) {
+  const uint8_t* next = der.data();
+  const openssl::QuietErrors quiet;
+  Pointer object(d2i(nullptr, &next, static_cast<long>(der.size())));
+  return next == der.data() + der.size() ? std::move(object) : nullptr;
+}
 // A certificate may be shared with other threads, and must not be changed.
 Cert decode_cert(ByteView der);
 Crl decode_crl(ByteView der);

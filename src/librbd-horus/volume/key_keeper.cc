@@ -64,8 +64,7 @@ Status KeyKeeper::load(KeySupply supply, Handle handle) {
   return opened;
 }
 
-// The header was read a moment ago. If the source finds that it still stands, that counts as a
-// look.
+// The header was read a moment ago. A source that finds it unchanged starts the first lease.
 Status KeyKeeper::look_and_open(KeySource& source) {
   if (!source.reads_stored_header() || headers_.trusted() != nullptr || headers_.fault()) {
     HORUS_TRY(look());
